@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+
+.PHONY: run install dev tools lint test test-node bench lock
+
+run: install
+	$(BIN)/llmkube-watchdog demo
+
+install: .venv/.installed
+dev: .venv/.dev
+
+.venv/.installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(PIP) -r requirements.lock
+	$(PIP) --no-deps --editable .
+	@touch $@
+
+.venv/.dev: .venv/.installed requirements-dev.lock
+	$(PIP) -r requirements-dev.lock
+	@touch $@
+
+# etcd, the Kubernetes control plane, kubectl, Helm and Prometheus, from conda-forge.
+tools: dev
+	$(BIN)/python -m tests.rig.tools
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: tools
+	$(BIN)/pytest -n 4 --dist loadfile
+
+# Needs root on Debian: it boots a real node under QEMU.
+test-node: tools
+	$(BIN)/pytest tests/node -v
+
+bench: tools
+	$(BIN)/python -m benchmarks
+
+lock: dev
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header pyproject.toml -o requirements.lock
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate --extra plot --group dev \
+		-c requirements.lock pyproject.toml -o requirements-dev.lock

@@ -1,0 +1,1 @@
+"""A node memory-pressure watchdog for LLM inference."""
