@@ -1,0 +1,1 @@
+"""How much memory a node offers. The running agent imports none of this."""

@@ -1,0 +1,68 @@
+"""The entry point. Only the chosen command is imported, so the agent stays small and `capacity` starts fast."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from agent import version
+from agent.policy.errors import UserError
+from agent.policy.text import printable
+
+PROGRAM = "llmkube-watchdog"
+COMMANDS = {
+    "run": "watch this host, or this node of a cluster",
+    "demo": "see the whole story on three small processes, in under a minute",
+    "status": "what an agent sees, and what it would do at Critical",
+    "doctor": "check that the agent could do its job here",
+    "unblock": "let an evicted workload come back",
+    "replay": "run an incident record through the rules, with the same or other settings",
+    "capacity": "how much memory a node really offers",
+    "qos": "each workload's QoS class, and who would be killed first",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see {self.prog} --help)")
+
+
+def build_parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    parser = _Parser(prog=PROGRAM, description="A node memory-pressure watchdog for LLM inference.", allow_abbrev=False)
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in argv[:1]:
+            module = importlib.import_module(f"agent.cli.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits with 0, with 1 when a command's answer is no, and with 2 when it could not answer."""
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        parser = build_parser(argv)
+        args = parser.parse_args(argv)
+        if args.version:
+            print(PROGRAM, version())
+            return 0
+        if "run" not in args:
+            parser.print_help()
+            return 2
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except UserError as error:
+        print(f"{PROGRAM}: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

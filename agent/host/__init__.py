@@ -1,0 +1,1 @@
+"""Finds and stops workloads on a host with no cluster."""

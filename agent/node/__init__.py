@@ -1,0 +1,1 @@
+"""Reads memory, processes and cgroups into a snapshot."""

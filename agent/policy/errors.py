@@ -1,0 +1,14 @@
+"""The error that a user can mend."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Shown as one line, with no traceback. The message names the cause."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A suffix for a message about an unknown word. Empty when nothing is near."""
+    near = difflib.get_close_matches(word, list(known), n=3)
+    return f"; did you mean {' or '.join(near)}?" if near else ""

@@ -1,0 +1,83 @@
+"""A managed workload: one pod, or one process tree on a host."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from agent.policy.errors import UserError
+
+
+class Priority(StrEnum):
+    BATCH = "batch"
+    LOW = "low"
+    NORMAL = "normal"
+    HIGH = "high"
+    CRITICAL = "critical"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {priority: rank for rank, priority in enumerate(Priority)}
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_RUNTIME_SPELLINGS = {"llama.cpp": "llamacpp", "llama-cpp": "llamacpp", "llama-server": "llamacpp"}
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    resident_bytes: int  # each page once, shared memory and memory-backed volumes included
+    mapped_bytes: int = 0  # the part of it that is mapped files, which the kernel counts as available
+    rss_bytes: int | None = None  # summed over its processes; only reported
+    stalled: bool = False  # waiting for memory at its own limit
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workload:
+    key: str  # never reused: a pod's UID, or a PID with its start time
+    name: str  # shared by replicas; what metrics and blocks show
+    namespace: str = ""
+    instance: str = ""  # the pod's name, or "pid N"
+    group: str = ""  # what a block keeps away; empty if nothing would bring the workload back
+    priority: Priority = Priority.NORMAL
+    protected: bool = False
+    runtime: str = ""  # empty if none is declared and it runs no shared daemon
+    policy_known: bool = True
+    started_at: float = 0.0
+    terminating: bool = False
+    grace_seconds: float | None = None  # its own, if it has one
+    request_bytes: int = 0
+    qos_class: str = ""
+    device_bytes: int = 0  # declared: held outside its cgroup
+    size: Size | None = None  # None until measured, or if it cannot be
+
+    @property
+    def resident_bytes(self) -> int:
+        return self.size.resident_bytes + self.device_bytes if self.size else 0
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+def eviction_order(workload: Workload) -> tuple[int, int, float, str, str]:
+    """Sort key: the first workload is the victim."""
+    return (workload.priority.rank, -workload.resident_bytes, workload.started_at, workload.name, workload.key)
+
+
+def parse_priority(value: object) -> Priority:
+    try:
+        return Priority(str(value).strip().lower())
+    except ValueError:
+        raise UserError(f"{value!r} is not one of {', '.join(Priority)}") from None
+
+
+def parse_flag(value: object) -> bool:
+    try:
+        return _FLAGS[str(value).strip().lower()]
+    except KeyError:
+        raise UserError(f"{value!r} is neither true nor false") from None
+
+
+def parse_runtime(value: object) -> str:
+    name = str(value).strip().lower()
+    return _RUNTIME_SPELLINGS.get(name, name)

@@ -1,0 +1,1 @@
+"""Logs, metrics, HTTP endpoints, terminal output and incident records."""

@@ -1,0 +1,22 @@
+"""What every screen shares. The running agent does not import this."""
+
+import json
+
+from rich.console import Console
+from rich.text import Text
+
+from agent.policy.text import printable
+
+
+def console() -> Console:
+    """Honours NO_COLOR and pipes, and never reads a string as markup."""
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Any user's text, safe to print."""
+    return Text(printable(str(value)), style=style)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))

@@ -1,0 +1,28 @@
+"""Runs the installed command as a user would."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+COMMAND = str(Path(sys.executable).parent / "llmkube-watchdog")
+
+
+def environment(**extra):
+    """Never the developer's own cluster or settings."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("WATCHDOG_", "KUBERNETES_"))}
+    return inherited | {"KUBECONFIG": "/nonexistent/kubeconfig"} | extra
+
+
+def command(*args, stdin=None, env=None, timeout=90):
+    argv = [COMMAND, *map(str, args)]
+    env = environment(**env or {})
+    return subprocess.run(argv, input=stdin, env=env, capture_output=True, text=True, timeout=timeout)
+
+
+def refusal(*args, **options):
+    """The one line on stderr of a command that must refuse its input."""
+    done = command(*args, **options)
+    assert done.returncode == 2, done
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    return done.stderr
