@@ -1,0 +1,90 @@
+# A plain Prometheus rule file. Each alert has an entry of the same name in docs/alerts.md.
+groups:
+  - name: llmkube-watchdog
+    rules:
+      # An eviction can end Critical between two evaluations, hence the range.
+      - alert: WatchdogMemoryCritical
+        expr: max_over_time(llmkube_metal_agent_memory_pressure_level[1m]) == 2
+        labels:
+          severity: critical
+        annotations:
+          summary: "Memory is Critical on {{ or $labels.node $labels.instance }}"
+          runbook: docs/alerts.md#watchdogmemorycritical
+
+      - alert: WatchdogMemoryWarning
+        expr: llmkube_metal_agent_memory_pressure_level >= 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Memory has been short on {{ or $labels.node $labels.instance }} for 15 minutes"
+          runbook: docs/alerts.md#watchdogmemorywarning
+
+      - alert: WatchdogEvicted
+        expr: increase(llmkube_metal_agent_evictions_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The watchdog evicted a workload on {{ or $labels.node $labels.instance }}"
+          runbook: docs/alerts.md#watchdogevicted
+
+      # From the share and not from skips, so that it works with eviction off. Memory that nothing explains, such as a
+      # GPU's unified memory, may be the workloads' own and is counted as theirs.
+      - alert: WatchdogPressureNotFromWorkloads
+        expr: |
+          llmkube_metal_agent_memory_pressure_level >= 1
+          and
+          llmkube_metal_agent_managed_memory_ratio <= llmkube_metal_agent_friendly_fire_guard_ratio
+          unless
+          llmkube_metal_agent_managed_memory_ratio
+            + llmkube_metal_agent_memory_unexplained_bytes / ignoring (limit) (
+              llmkube_metal_agent_memory_limit_bytes{limit="host"}
+              - llmkube_metal_agent_memory_available_bytes{limit="host"})
+            > llmkube_metal_agent_friendly_fire_guard_ratio
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Memory is short on {{ or $labels.node $labels.instance }}, and managed workloads are not the cause"
+          runbook: docs/alerts.md#watchdogpressurenotfromworkloads
+
+      - alert: WatchdogCannotRelievePressure
+        expr: |
+          increase(llmkube_metal_agent_evictions_skipped_total{reason!~"disabled|dry_run|empty|below_guard|in_progress"}[2m]) > 0
+          and ignoring (reason)
+          llmkube_metal_agent_memory_pressure_level == 2
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Memory is Critical on {{ or $labels.node $labels.instance }} and nothing can be evicted: {{ $labels.reason }}"
+          runbook: docs/alerts.md#watchdogcannotrelievepressure
+
+      - alert: WatchdogLongBlock
+        expr: llmkube_metal_agent_respawn_blocked_seconds > 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has been kept off {{ or $labels.node $labels.instance }} for over an hour"
+          runbook: docs/alerts.md#watchdoglongblock
+
+      - alert: WatchdogBlind
+        expr: llmkube_metal_agent_blind == 1 or llmkube_metal_agent_ready == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The watchdog on {{ or $labels.node $labels.instance }} is blind or unready"
+          runbook: docs/alerts.md#watchdogblind
+
+      # A target that is down has no series but `up`, so its past says that it is an agent.
+      - alert: WatchdogAbsent
+        expr: |
+          (up == 0 and on (job, instance) last_over_time(llmkube_metal_agent_build_info[1d]))
+          or absent(llmkube_metal_agent_build_info)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No watchdog answers on {{ or $labels.node $labels.instance \"any node\" }}"
+          runbook: docs/alerts.md#watchdogabsent

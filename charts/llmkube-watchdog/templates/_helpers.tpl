@@ -1,0 +1,66 @@
+{{/* The name of the release's namespaced objects. */}}
+{{- define "watchdog.name" -}}
+{{- if contains .Chart.Name .Release.Name }}{{ .Release.Name }}{{ else }}{{ .Release.Name }}-{{ .Chart.Name }}{{ end }}
+{{- end }}
+
+{{/* The name of objects outside the release's namespace, which must differ between releases of one name. */}}
+{{- define "watchdog.globalName" -}}
+{{ .Chart.Name }}.{{ .Release.Namespace }}{{ if ne .Release.Name .Chart.Name }}.{{ .Release.Name }}{{ end }}
+{{- end }}
+
+{{- define "watchdog.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "watchdog.labels" -}}
+{{ include "watchdog.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
+{{- end }}
+
+{{/* A value as text. Go prints a large number from a values file as 8.589934592e+09; JSON does not. */}}
+{{- define "watchdog.text" -}}
+{{- if kindIs "string" . }}{{ . }}{{ else }}{{ toJson . }}{{ end }}
+{{- end }}
+
+{{- define "watchdog.image" -}}
+{{- with .Values.image }}
+{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ include "watchdog.text" .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Not empty when the agent may evict. The values may be strings, and "false" is true to a template. */}}
+{{- define "watchdog.evicts" -}}
+{{- with .Values.metalAgent }}
+{{- if and (eq (toString .evictionEnabled) "true") (ne (toString .dryRun) "true") }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "watchdog.holdNamespace" -}}
+{{ .Values.metalAgent.holdNamespace | default .Release.Namespace }}
+{{- end }}
+
+{{- define "watchdog.holdPriorityClass" -}}
+{{ .Values.metalAgent.holdPriorityClass | default (include "watchdog.globalName" .) }}
+{{- end }}
+
+{{/* metalAgent, with what the chart supplies filled in. */}}
+{{- define "watchdog.settings" -}}
+{{- $settings := deepCopy .Values.metalAgent }}
+{{- $_ := set $settings "holdNamespace" (include "watchdog.holdNamespace" .) }}
+{{- $_ = set $settings "holdImage" ($settings.holdImage | default (include "watchdog.image" .)) }}
+{{- if include "watchdog.evicts" . }}
+{{- $_ = set $settings "holdPriorityClass" (include "watchdog.holdPriorityClass" .) }}
+{{- $_ = set $settings "holdOwner" ($settings.holdOwner | default (print "configmap/" (include "watchdog.globalName" .))) }}
+{{- end }}
+{{- toJson $settings }}
+{{- end }}
+
+{{- define "watchdog.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "watchdog.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

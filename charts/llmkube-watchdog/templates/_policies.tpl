@@ -1,0 +1,35 @@
+{{/* Not empty when admission policies are wanted and the cluster has them. */}}
+{{- define "watchdog.confined" -}}
+{{- if and .Values.admissionPolicies.enabled (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}
+
+{{/* Opens a policy that applies to the agent alone, after its binding. Takes root, name and optionally binding. */}}
+{{- define "watchdog.policy" -}}
+{{- $name := printf "%s.%s" (include "watchdog.globalName" .root) .name -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "watchdog.labels" .root | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+  {{- with .binding }}{{ toYaml . | nindent 2 }}{{ end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "watchdog.labels" .root | nindent 4 }}
+spec:
+  matchConditions:
+    - name: from-the-agent
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:{{ include "watchdog.name" .root }}'
+{{- end }}
+
+{{/* A policy variable: the node that the API server wrote into the caller's token, as a list of one or none. */}}
+{{- define "watchdog.callerNodes" -}}
+- name: callerNodes
+  expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+{{- end }}

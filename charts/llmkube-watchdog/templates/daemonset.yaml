@@ -1,0 +1,106 @@
+{{- $settings := include "watchdog.settings" . | fromJson -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "watchdog.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "watchdog.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "watchdog.selectorLabels" . | nindent 6 }}
+  updateStrategy:
+    # No surge: two agents on one node would each choose a victim.
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels: {{- merge (include "watchdog.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- if .Values.scrapeAnnotations }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: {{ $settings.port | quote }}
+        prometheus.io/path: /metrics
+        {{- end }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ include "watchdog.name" . }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      # A Service named "watchdog" would otherwise set WATCHDOG_PORT.
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      affinity: {{ toJson .Values.affinity }}
+      tolerations: {{ toJson .Values.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: {{ int .Values.runAsUser }}
+        runAsGroup: {{ int .Values.runAsUser }}
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: watchdog
+          image: {{ include "watchdog.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [run]
+          # Not flags, so that a command run by `kubectl exec` has the same settings.
+          env:
+            - name: WATCHDOG_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- range $key, $value := $settings }}
+            {{- with include "watchdog.text" $value }}
+            - name: WATCHDOG_{{ snakecase $key | upper }}
+              value: {{ quote . }}
+            {{- end }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: {{ int $settings.port }}
+          # A node short of memory answers slowly, and that is the worst time to restart its watchdog.
+          # It takes five minutes without an answer.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 30
+            timeoutSeconds: 20
+            failureThreshold: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 10
+          resources:
+            requests: {{ toJson .Values.resources }}
+            limits: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: proc
+              mountPath: {{ quote $settings.procRoot }}
+              readOnly: true
+            - name: cgroup
+              mountPath: {{ quote $settings.cgroupRoot }}
+              readOnly: true
+            {{- with $settings.stateDir }}
+            - name: state
+              mountPath: {{ quote . }}
+            {{- end }}
+            {{- with $settings.recordDir }}
+            - name: records
+              mountPath: {{ quote . }}
+            {{- end }}
+      volumes:
+        - name: proc
+          hostPath: {path: /proc, type: Directory}
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- if $settings.stateDir }}
+        - name: state
+          emptyDir: {}
+        {{- end }}
+        {{- if $settings.recordDir }}
+        - name: records
+          emptyDir: {}
+        {{- end }}

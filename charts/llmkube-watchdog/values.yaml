@@ -1,0 +1,122 @@
+image:
+  # No image is published: build the Dockerfile and push it to a registry of yours. See docs/install.md.
+  repository: llmkube-watchdog
+  # Empty means the chart's appVersion.
+  tag: ""
+  # Such as sha256:..., used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# For the agent. Hold pods run the image that the agent has already pulled.
+imagePullSecrets: []
+
+# The agent's settings. Each key is the flag of the same name, and becomes a WATCHDOG_ environment variable.
+# Durations are seconds or carry a unit: 500ms, 30s, 10m, 1h.
+metalAgent:
+  # Lets the agent evict at Critical. While it is off, the agent only observes and has no permission to evict.
+  evictionEnabled: false
+  # Decides as if eviction were on and names the victim, but stops nothing. Wins over evictionEnabled.
+  dryRun: false
+
+  # Warning and Critical begin when available memory is below these: a fraction, a percentage (10%) or a size (8Gi).
+  memoryPressureWarning: 0.20
+  memoryPressureCritical: 0.10
+  # The tick. Memory itself is polled faster as it nears a threshold.
+  memoryWatchdogInterval: 5s
+  # How long memory must stay better before the level drops.
+  recoveryPeriod: 30s
+
+  # Nothing is evicted unless managed workloads hold more than this share of the memory in use.
+  friendlyFireGuard: 0.5
+  # The runtimes that may be evicted, as a list or separated by commas.
+  evictableRuntimes: llamacpp
+  # At most maxEvictions on one node in any evictionWindow.
+  maxEvictions: 3
+  evictionWindow: 10m
+  # The longest that a victim gets to stop.
+  maxGracePeriod: 10s
+  # From Warning on, evicts when memory will run out sooner than a victim can stop.
+  evictAhead: false
+  # Evicts when the node has been thrashing for a minute, though enough seems available.
+  evictOnThrashing: false
+  # Spares a pod that uses no more memory than it requests.
+  respectRequests: false
+
+  # When an evicted workload may return. normal: once the level is Normal. fit: once it would fit as well.
+  respawnPolicy: fit
+  # Ends a hold pod whose agent has died. A live agent renews its holds.
+  holdTtl: 1h
+  # Where hold pods go. It must exist. Empty means the release's namespace.
+  holdNamespace: ""
+  # An image that has `sleep`. Empty means the agent's own.
+  holdImage: ""
+  # An existing PriorityClass for hold pods. Empty means one that the chart makes.
+  holdPriorityClass: ""
+  # An existing configmap/NAME in holdNamespace to own the hold pods. Empty means one that the chart makes, so that
+  # they go when the release does.
+  holdOwner: ""
+
+  # Manages only the pods of this namespace. Empty means all.
+  namespace: ""
+  # Where /metrics, /healthz, /readyz and /status are served. An empty address means all of the pod's.
+  port: 9090
+  bindAddress: ""
+  # debug, info, warning or error.
+  logLevel: info
+  # auto, json or text. auto is JSON in a pod.
+  logFormat: auto
+
+  # Paths in the container, at which the chart mounts the volumes.
+  # Blocks and eviction history, on an emptyDir.
+  stateDir: /var/lib/llmkube-watchdog
+  # Set it, to /records for example, to keep incident records on an emptyDir.
+  recordDir: ""
+  # The node's /proc and /sys/fs/cgroup, read-only.
+  procRoot: /host/proc
+  cgroupRoot: /host/cgroup
+
+# Both the requests and the limits, which makes the pod Guaranteed. docs/install.md has the measurements.
+resources:
+  cpu: 250m
+  memory: 128Mi
+
+priorityClassName: system-node-critical
+priorityQuota:
+  # Some clusters, GKE's among them, admit that class outside kube-system only where a ResourceQuota covers it.
+  enabled: false
+
+# Every taint: GPU nodes are tainted, and so is a node that is short of memory.
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+
+# How many nodes may be without an agent during an upgrade: a number or a percentage.
+maxUnavailable: 1
+# The agent's user and group. Any but root will do.
+runAsUser: 65532
+podLabels: {}
+podAnnotations: {}
+
+admissionPolicies:
+  # Confines the agent's token, on Kubernetes 1.30 and later. See docs/security.md.
+  enabled: true
+
+# The prometheus.io/scrape, port and path annotations.
+scrapeAnnotations: true
+
+# These two need the Prometheus Operator. The labels are those by which your Prometheus selects them.
+podMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

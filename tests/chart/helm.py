@@ -1,0 +1,38 @@
+"""Runs Helm on the chart."""
+
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from tests.rig.tools import tool
+
+PROJECT = Path(__file__).parents[2]
+CHART = PROJECT / "charts/llmkube-watchdog"
+EVICTION_ON = "--set=metalAgent.evictionEnabled=true"
+MONITORING_ON = "--set=podMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true"
+
+
+class HelmError(Exception):
+    pass
+
+
+def helm(*args, stdin=None):
+    done = subprocess.run([tool("helm"), *map(str, args)], input=stdin, capture_output=True, text=True)
+    if done.returncode:
+        raise HelmError(done.stdout + done.stderr)
+    return done.stdout
+
+
+def render(*args, stdin=None, kubernetes="1.34.0"):
+    text = helm("template", "llmkube-watchdog", CHART, f"--kube-version={kubernetes}", *args, stdin=stdin)
+    return [each for each in yaml.safe_load_all(text) if each]
+
+
+def of_kind(kind, objects):
+    return [each for each in objects if each["kind"] == kind]
+
+
+def variables(pod_spec):
+    """The agent's environment, less what the kubelet fills in."""
+    return {each["name"]: each["value"] for each in pod_spec["containers"][0]["env"] if "value" in each}

@@ -1,0 +1,133 @@
+"""From a value to the setting that the agent reads. Needs no cluster."""
+
+import json
+import os
+from unittest import mock
+
+import pytest
+import yaml
+from pydantic.alias_generators import to_camel
+
+from agent.policy.quantity import GIB, Threshold
+from agent.settings import Settings
+from tests.chart.helm import CHART, EVICTION_ON, MONITORING_ON, HelmError, helm, of_kind, render, variables
+
+NOT_FOR_A_POD = {"config", "discover", "kubeconfig", "nodeName", "workloads"}
+SET_BY_THE_CHART = {"cgroup_root", "hold_image", "hold_namespace", "proc_root", "state_dir"}
+
+
+def pod_spec(*args, **options):
+    return of_kind("DaemonSet", render(*args, **options))[0]["spec"]["template"]["spec"]
+
+
+def settings_from(environment):
+    with mock.patch.dict(os.environ, environment, clear=True):
+        return Settings()
+
+
+def settings(*args, **options):
+    return settings_from(variables(pod_spec(*args, **options)))
+
+
+@pytest.mark.parametrize("args", [(), (EVICTION_ON, MONITORING_ON, "--set=priorityQuota.enabled=true")])
+def test_the_chart_lints(args):
+    assert "0 chart(s) failed" in helm("lint", "--strict", "--kube-version=1.34.0", CHART, *args)
+
+
+def test_every_setting_is_a_value_with_the_agents_default():
+    values = yaml.safe_load((CHART / "values.yaml").read_text())["metalAgent"]
+    assert set(values) == set(map(to_camel, Settings.model_fields)) - NOT_FOR_A_POD
+    chart, agent = settings(), settings_from({})
+    assert {name for name in Settings.model_fields if getattr(chart, name) != getattr(agent, name)} == SET_BY_THE_CHART
+
+
+@pytest.mark.parametrize("flag", ["--set", "--set-string", "--set-json"])
+def test_numbers_and_strings_mean_the_same(flag):
+    given = {
+        "evictionEnabled": "true",
+        "dryRun": "false",
+        "memoryPressureCritical": "0.15",
+        "memoryPressureWarning": str(8 * GIB),
+        "friendlyFireGuard": "0.6",
+        "maxEvictions": "0",
+        "recoveryPeriod": "45",
+        "port": "8080",
+    }
+    read = settings(*(f"{flag}=metalAgent.{key}={value}" for key, value in given.items()))
+    assert (read.eviction_enabled, read.dry_run) == (True, False)
+    assert read.memory_pressure_critical == Threshold(share=0.15)
+    assert read.memory_pressure_warning == Threshold(size_bytes=8 * GIB)
+    assert (read.friendly_fire_guard, read.max_evictions, read.recovery_period, read.port) == (0.6, 0, 45, 8080)
+
+
+def test_a_values_file_takes_units_and_lists():
+    given = {
+        "memoryPressureWarning": "8Gi",
+        "memoryPressureCritical": "5%",
+        "holdTtl": "1h30m",
+        "evictableRuntimes": ["llamacpp", "vllm"],
+    }
+    read = settings("--values=-", stdin=json.dumps({"metalAgent": given}))
+    assert read.memory_pressure_warning == Threshold(size_bytes=8 * GIB)
+    assert read.memory_pressure_critical == Threshold(share=0.05)
+    assert (read.hold_ttl, read.evictable_runtimes) == (5400, ("llamacpp", "vllm"))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "evictionEnable=true",
+        "evictionEnabled=maybe",
+        "memoryPressureCritical=10",
+        "memoryPressureCritical=ten",
+        "friendlyFireGuard=50",
+        "recoveryPeriod=soon",
+        "respawnPolicy=never",
+        "port=70000",
+        "stateDir=relative",
+    ],
+)
+def test_a_mistake_is_refused_by_name(value):
+    with pytest.raises(HelmError, match=value.partition("=")[0]):
+        render(f"--set=metalAgent.{value}")
+
+
+@pytest.mark.parametrize(
+    ("value", "image"),
+    [
+        ("image.tag=", "registry.example/w:0.1.0"),
+        ("image.tag=20260101", "registry.example/w:20260101"),
+        ("image.digest=sha256:ab", "registry.example/w@sha256:ab"),
+    ],
+)
+def test_holds_use_the_agents_image(value, image):
+    spec = pod_spec(f"--set=image.repository=registry.example/w,{value}")
+    assert spec["containers"][0]["image"] == variables(spec)["WATCHDOG_HOLD_IMAGE"] == image
+
+
+def test_the_pod_has_no_privilege_and_cannot_write_to_the_node():
+    spec = pod_spec(EVICTION_ON, "--set=metalAgent.recordDir=/records")
+    (container,) = spec["containers"]
+    assert not {"hostPID", "hostNetwork", "hostIPC"} & set(spec)
+    assert spec["securityContext"]["runAsNonRoot"]
+    assert container["securityContext"] == {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+    from_host = {volume["name"] for volume in spec["volumes"] if "hostPath" in volume}
+    assert from_host == {mount["name"] for mount in container["volumeMounts"] if mount.get("readOnly")}
+
+
+def test_a_cluster_without_admission_policies_gets_none():
+    assert len(of_kind("ValidatingAdmissionPolicy", render(EVICTION_ON, kubernetes="1.30.2-gke.100"))) == 4
+    assert not of_kind("ValidatingAdmissionPolicy", render(EVICTION_ON, kubernetes="1.29.0"))
+
+
+def test_the_pod_monitor_finds_the_agents_port():
+    objects = render(MONITORING_ON)
+    monitor, pod = of_kind("PodMonitor", objects)[0]["spec"], of_kind("DaemonSet", objects)[0]["spec"]["template"]
+    assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    (port,) = pod["spec"]["containers"][0]["ports"]
+    assert monitor["podMetricsEndpoints"][0]["port"] == port["name"]
+    assert pod["metadata"]["annotations"]["prometheus.io/port"] == str(port["containerPort"])
