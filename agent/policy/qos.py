@@ -57,13 +57,18 @@ def peak(spec: Json, amount: Callable[[Json], Fraction]) -> Fraction:
     sidecars = starting = Fraction(0)
     for container in spec.get("initContainers") or ():
         starting = max(starting, sidecars + amount(container))
-        if container.get("restartPolicy") == "Always":
+        if _is_sidecar(container):
             sidecars += amount(container)
     return max(starting, sum(map(amount, spec.get("containers") or ()), sidecars))
 
 
 def containers(spec: Json) -> list[Json]:
     return [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+
+
+def running_containers(spec: Json) -> list[Json]:
+    """Those that run once the pod has started."""
+    return [*filter(_is_sidecar, spec.get("initContainers") or ()), *(spec.get("containers") or ())]
 
 
 def request(container: Json, resource: str) -> Fraction:
@@ -73,6 +78,10 @@ def request(container: Json, resource: str) -> Fraction:
 def limit(holder: Json, resource: str) -> Fraction:
     """A container's limit, or that of a pod's spec. 0 means none."""
     return _amount((holder.get("resources") or {}).get("limits"), resource) or Fraction(0)
+
+
+def _is_sidecar(init_container: Json) -> bool:
+    return init_container.get("restartPolicy") == "Always"
 
 
 def _declared_request(container: Json, resource: str) -> Fraction | None:

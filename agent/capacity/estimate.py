@@ -1,0 +1,117 @@
+"""One machine's way from its nominal size to the largest workload, as the document that the command prints."""
+
+from dataclasses import dataclass, replace
+
+from agent.capacity.budget import Budget, Kubelet, Machine
+from agent.capacity.providers import PROVIDERS, RESERVE_BY_NETWORK
+from agent.policy.errors import UserError
+from agent.policy.pods import Json
+from agent.policy.quantity import Threshold, format_bytes
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Question:
+    provider: str
+    machine: Machine
+    kubelet: Kubelet
+    capacity_bytes: int | None
+    sidecar_bytes: int
+    fits_bytes: int | None
+    warning: Threshold
+    critical: Threshold
+
+
+def estimate(question: Question) -> Json:
+    machine = question.machine
+    budget = PROVIDERS[question.provider](machine, question.kubelet)
+    if (capacity := question.capacity_bytes) is not None:
+        if capacity > machine.memory_bytes:
+            sizes = f"{capacity:,} bytes against {machine.memory_bytes:,}"
+            raise UserError(f"--capacity is more than the machine's nominal memory ({sizes})")
+        budget = replace(budget, overhead_bytes=machine.memory_bytes - capacity)
+    largest = budget.largest_workload_bytes(question.sidecar_bytes)
+    return {
+        "provider": question.provider,
+        **figures(budget, question.sidecar_bytes),
+        "capacity_is_measured": capacity is not None,
+        "thresholds": {
+            "warning": str(question.warning),
+            "critical": str(question.critical),
+            "host": _levels(budget.capacity_bytes, "the host's memory", question),
+            "pods": _levels(budget.ceiling_bytes, "the pods' ceiling", question),
+        },
+        "fits_memory_bytes": question.fits_bytes,
+        "fits": None if question.fits_bytes is None else question.fits_bytes <= largest,
+        "notes": _notes(question, budget),
+    }
+
+
+def figures(budget: Budget, sidecar_bytes: int) -> Json:
+    machine = budget.machine
+    cpu = {
+        "cpu_millicores": machine.cpu_millicores,
+        "reserved_cpu_millicores": budget.reserved_millicores,
+        "allocatable_cpu_millicores": budget.allocatable_millicores,
+    }
+    return {
+        "instance_type": machine.name or None,
+        "max_pods": budget.max_pods,
+        "nominal_memory_bytes": machine.memory_bytes,
+        "vm_overhead_bytes": budget.overhead_bytes,
+        "capacity_memory_bytes": budget.capacity_bytes,
+        "kube_reserved_bytes": budget.kube_reserved_bytes,
+        "system_reserved_bytes": budget.system_reserved_bytes,
+        "eviction_threshold_bytes": budget.eviction_bytes,
+        "allocatable_memory_bytes": budget.allocatable_bytes,
+        "sidecar_overhead_bytes": sidecar_bytes,
+        "max_workload_memory_bytes": budget.largest_workload_bytes(sidecar_bytes),
+        **(cpu if machine.cpu_millicores else dict.fromkeys(cpu)),
+    }
+
+
+def _levels(limit_bytes: int, name: str, question: Question) -> Json:
+    """The use above which each level begins."""
+    warning, critical = question.warning.of(limit_bytes), question.critical.of(limit_bytes)
+    if limit_bytes and critical > warning:
+        raise UserError(
+            f"the critical threshold ({question.critical}) is above the warning one ({question.warning});"
+            " both count available memory"
+        )
+    if 0 < limit_bytes <= warning:
+        raise UserError(f"the warning threshold ({question.warning}) is not below {name} ({format_bytes(limit_bytes)})")
+    return {
+        "limit_bytes": limit_bytes,
+        "warning_above_bytes": max(0, limit_bytes - warning),
+        "critical_above_bytes": max(0, limit_bytes - critical),
+    }
+
+
+def _notes(question: Question, budget: Budget) -> list[str]:
+    provider, machine = question.provider, question.machine
+    given_pods, family = question.kubelet.max_pods, question.kubelet.ami_family
+    notes = []
+    if not budget.allocatable_bytes:
+        notes.append("The reservations take all of this machine's memory.")
+    if question.capacity_bytes is None and not budget.overhead_bytes:
+        notes.append("A real kernel reports 1.6% to 6.7% less than the nominal size. Give its figure with --capacity.")
+    if given_pods is None and budget.max_pods and not machine.eni_pods:
+        notes.append(f"The reservation depends on the pod limit, and {budget.max_pods} is assumed. Set --max-pods.")
+    if given_pods is not None and budget.max_pods is None:
+        notes.append(f"The reservation on {provider} does not depend on --max-pods.")
+    if provider == "karpenter" and given_pods and machine.eni_pods and family in RESERVE_BY_NETWORK:
+        notes.append(
+            f"On {family} Karpenter reserves for the {machine.eni_pods} pods that the network"
+            " allows, whatever --max-pods says. See --ami-family."
+        )
+    if _fits_only_under_pressure(question, budget):
+        notes.append("The workload fits, but if it used all that it asks for, the watchdog could read Critical.")
+    if provider == "domino":
+        notes.append("Karpenter itself schedules about 100 MiB less than Domino's check says, and 160 less on arm64.")
+    return notes
+
+
+def _fits_only_under_pressure(question: Question, budget: Budget) -> bool:
+    if question.fits_bytes is None:
+        return False
+    critical_above = budget.ceiling_bytes - question.critical.of(budget.ceiling_bytes)
+    return critical_above < question.fits_bytes + question.sidecar_bytes <= budget.allocatable_bytes

@@ -1,0 +1,124 @@
+"""What each provider takes from a machine. docs/capacity.md gives the evidence for each formula."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from agent.capacity.budget import DEFAULT_MAX_PODS, Budget, Kubelet, Machine
+from agent.policy.quantity import GIB, MIB, Threshold
+
+# A tier is where it starts, and the percentage taken from there up to the next.
+Tiers = Sequence[tuple[int, float]]
+_MEMORY_MIB: Tiers = ((0, 25), (4096, 20), (8192, 10), (16384, 6), (131072, 2))
+# Google documents the breaks above, but real nodes fit these.
+_GKE_MEMORY_MIB: Tiers = ((0, 25), (4000, 20), (8000, 10), (16000, 6), (128000, 2))
+_MILLICORES: Tiers = ((0, 6), (1000, 1), (2000, 0.5), (4000, 0.25))
+_AKS_MILLICORES: Tiers = ((0, 6), (1000, 4), (2000, 2), (4000, 1))
+# Everything that Civo takes from its two smallest sizes, the eviction threshold included.
+_CIVO_2026_FIXED = {1 * GIB: 431 * MIB, 2 * GIB: 712 * MIB}
+# These AMI families reserve for the pods that the network allows, whatever maxPods says.
+RESERVE_BY_NETWORK = ("al2", "al2023", "custom")
+AMI_FAMILIES = (*RESERVE_BY_NETWORK, "bottlerocket", "windows2019", "windows2022", "windows2025")
+
+
+def civo(machine: Machine, _: Kubelet) -> Budget:
+    reserved = 255 * MIB if machine.memory_bytes < GIB else _tiered_bytes(machine, _MEMORY_MIB)
+    return replace(_budget(machine, reserved), system_reserved_bytes=200 * MIB)
+
+
+def civo_2026(machine: Machine, _: Kubelet) -> Budget:
+    budget = _budget(machine, _tiered_bytes(machine, _MEMORY_MIB))
+    if fixed := _CIVO_2026_FIXED.get(machine.memory_bytes):
+        return replace(budget, kube_reserved_bytes=fixed - budget.eviction_bytes)
+    return replace(budget, system_reserved_bytes=300 * MIB)
+
+
+def gke(machine: Machine, _: Kubelet) -> Budget:
+    return _budget(machine, _tiered_bytes(machine, _GKE_MEMORY_MIB))
+
+
+def eks(machine: Machine, kubelet: Kubelet) -> Budget:
+    pods = _max_pods(machine, kubelet)
+    return replace(_budget(machine, (255 + 11 * pods) * MIB), max_pods=pods)
+
+
+def aks(machine: Machine, kubelet: Kubelet) -> Budget:
+    pods = _max_pods(machine, kubelet)
+    reserved_mib = min(20 * pods + 50, machine.memory_bytes // MIB // 4)
+    return replace(_budget(machine, reserved_mib * MIB, _AKS_MILLICORES), max_pods=pods)
+
+
+def aks_legacy(machine: Machine, _: Kubelet) -> Budget:
+    return replace(_budget(machine, _tiered_bytes(machine, _MEMORY_MIB), _AKS_MILLICORES), eviction_bytes=750 * MIB)
+
+
+def karpenter(machine: Machine, kubelet: Kubelet) -> Budget:
+    """What Karpenter expects of a node that it has yet to launch."""
+    family = kubelet.ami_family
+    pods = _max_pods(replace(machine, eni_pods=0) if family.startswith("windows") else machine, kubelet)
+    if kubelet.pods_per_core and family != "bottlerocket":
+        pods = min(pods, kubelet.pods_per_core * machine.cpu_millicores // 1000)
+    reserved_for = (machine.eni_pods or pods) if family in RESERVE_BY_NETWORK else pods
+    default = eks(machine, Kubelet(max_pods=reserved_for))
+
+    # Graviton sets 64 MiB aside for contiguous allocations.
+    usable = machine.memory_bytes - (64 * MIB if machine.labels.get("arch") == "arm64" else 0)
+    capacity = usable - math.ceil(usable * kubelet.vm_overhead / MIB) * MIB
+    memory, cpu = kubelet.kube_reserved_bytes, kubelet.kube_reserved_millicores
+    return Budget(
+        machine=machine,
+        overhead_bytes=machine.memory_bytes - capacity,
+        kube_reserved_bytes=default.kube_reserved_bytes if memory is None else memory,
+        system_reserved_bytes=kubelet.system_reserved_bytes,
+        eviction_bytes=kubelet.hard_eviction.of(capacity),
+        reserved_millicores=(default.reserved_millicores if cpu is None else cpu) + kubelet.system_reserved_millicores,
+        max_pods=pods,
+    )
+
+
+def domino(machine: Machine, kubelet: Kubelet) -> Budget:
+    """Domino's shorter form of Karpenter's formula: no rounding, no eviction threshold, nothing for Graviton."""
+    overhead = Threshold(share=kubelet.vm_overhead).of(machine.memory_bytes)
+    return replace(eks(machine, kubelet), overhead_bytes=overhead, eviction_bytes=0)
+
+
+PROVIDERS: dict[str, Callable[[Machine, Kubelet], Budget]] = {
+    "civo": civo,
+    "civo-2026": civo_2026,
+    "gke": gke,
+    "eks": eks,
+    "aks": aks,
+    "aks-legacy": aks_legacy,
+    "karpenter": karpenter,
+    "domino": domino,
+}
+ON_EC2 = ("eks", "karpenter", "domino")
+
+
+def sidecar_bytes(provider: str, given: int | None) -> int:
+    """Domino adds istio-proxy, its executor and nginx to every workload."""
+    if given is not None:
+        return given
+    return 2574 * MIB if provider == "domino" else 0
+
+
+def _budget(machine: Machine, reserved_bytes: int, cpu_tiers: Tiers = _MILLICORES) -> Budget:
+    millicores = _tiered(machine.cpu_millicores, cpu_tiers)
+    return Budget(machine=machine, kube_reserved_bytes=reserved_bytes, reserved_millicores=millicores)
+
+
+def _max_pods(machine: Machine, kubelet: Kubelet) -> int:
+    return (machine.eni_pods or DEFAULT_MAX_PODS) if kubelet.max_pods is None else kubelet.max_pods
+
+
+def _tiered_bytes(machine: Machine, tiers: Tiers) -> int:
+    return _tiered(machine.memory_bytes // MIB, tiers) * MIB
+
+
+def _tiered(amount: int, tiers: Tiers) -> int:
+    taken = Fraction(0)
+    for start, percent in reversed(tiers):
+        taken += max(0, amount - start) * Fraction(percent) / 100
+        amount = min(amount, start)
+    return math.floor(taken)

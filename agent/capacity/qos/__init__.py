@@ -1,0 +1,1 @@
+"""Each workload's QoS class, and who would be killed first."""

@@ -1,0 +1,76 @@
+"""What an operator should mend, and the document that the command prints."""
+
+from collections.abc import Iterator
+
+from agent.capacity.qos.guarantee import explain, faults
+from agent.capacity.qos.killers import SAFEST_OOM_SCORE_ADJ
+from agent.capacity.qos.orders import Neighbours, Standing
+from agent.policy.pods import Json, controller_reference, is_managed, is_never_a_victim
+from agent.policy.qos import GUARANTEED
+from agent.policy.workload import Priority
+
+
+def describe(neighbours: Neighbours) -> Iterator[Json]:
+    # Everything goes before the system's own pods, so that is no finding.
+    ordinary = [each for each in neighbours.standings if not _importance(each) and not each.exposure.exempt]
+    last = {
+        killer: max(ordinary, key=lambda each: each.ranks[killer], default=None) for killer in ("kubelet", "kernel")
+    }
+    for standing in neighbours.standings:
+        subject, exposure = standing.subject, standing.exposure
+        owner = controller_reference(subject.pod) if subject.kind == "Pod" else None
+        yield {
+            "kind": subject.kind,
+            "namespace": subject.namespace,
+            "name": subject.name,
+            "owner": owner and f"{owner.get('kind')}/{owner.get('name')}",
+            "qos_class": exposure.qos_class,
+            **explain(subject.pod["spec"], exposure.qos_class),
+            "node": neighbours.node or None,
+            "node_memory_bytes": neighbours.node_bytes,
+            "node_memory_assumed": neighbours.node_bytes_assumed,
+            "memory_request_bytes": exposure.request_bytes,
+            "memory_usage_bytes": exposure.usage_bytes,
+            "usage_assumed": not exposure.measured,
+            "pod_priority": exposure.priority,
+            "oom_score_adj": exposure.oom_score_adj,
+            "kubelet_rank": standing.ranks.get("kubelet"),
+            "kernel_rank": standing.ranks["kernel"],
+            "watchdog_rank": standing.ranks.get("watchdog"),
+            "watchdog_priority": standing.workload.priority if is_managed(subject.pod) else None,
+            "watchdog_spares": standing.spared,
+            "findings": [{"code": code, "message": message} for code, message in _findings(standing, last)],
+        }
+
+
+def _findings(standing: Standing, last: dict[str, Standing | None]) -> Iterator[tuple[str, str]]:
+    """`last` is the ordinary workload that each killer would take last."""
+    importance = _importance(standing)
+    for killer, other in last.items() if importance else ():
+        if not _is_exposed(standing, killer, other):
+            continue
+        if other and standing.ranks[killer] < other.ranks[killer]:
+            yield f"{killer}_first", f"is {importance}, but the {killer} would take it before {other.workload.key}"
+        elif standing.ranks[killer] == 1:
+            yield f"{killer}_first", f"is {importance}, but the {killer} would take it first"
+    if standing.subject.is_daemon and standing.exposure.qos_class != GUARANTEED:
+        yield "daemonset_not_guaranteed", f"runs from a DaemonSet, but is {standing.exposure.qos_class}, not Guaranteed"
+    for fault in faults(standing.subject.pod["spec"]):
+        yield "bad_amount", fault
+    for note in standing.policy_notes:
+        yield "bad_policy", note
+
+
+def _importance(standing: Standing) -> str:
+    if standing.workload.protected and not is_never_a_victim(standing.subject.pod):
+        return "protected"
+    return "critical" if standing.workload.priority == Priority.CRITICAL else ""
+
+
+def _is_exposed(standing: Standing, killer: str, other: Standing | None) -> bool:
+    """Whether a change to the pod would help. Among Guaranteed pods of one priority, someone has to be first."""
+    exposure = standing.exposure
+    if killer == "kernel":
+        return exposure.oom_score_adj > SAFEST_OOM_SCORE_ADJ
+    outranked = other is not None and (exposure.priority or 0) < (other.exposure.priority or 0)
+    return not exposure.exempt and (exposure.over_request or outranked)

@@ -1,0 +1,106 @@
+"""Each subject's place in the three orders, among those on its node."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from agent.capacity.qos.killers import Exposure, expose, kernel_order, kubelet_order
+from agent.capacity.qos.subjects import Scene, Subject
+from agent.policy.config import Policy
+from agent.policy.pods import is_managed, is_never_a_victim, service_name, with_policy
+from agent.policy.qos import limit, pod_request, running_containers
+from agent.policy.quantity import GIB
+from agent.policy.selector import has_evictable_runtime
+from agent.policy.workload import Size, Workload, eviction_order
+
+ASSUMED_NODE_BYTES = 64 * GIB
+
+
+@dataclass(slots=True)
+class Standing:
+    subject: Subject
+    exposure: Exposure
+    workload: Workload  # as the watchdog sees it
+    policy_notes: list[str]
+    spared: str | None = None  # why the watchdog would never take it
+    ranks: dict[str, int] = field(default_factory=dict)  # by killer; 1 goes first, and a spared one has none
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbours:
+    """The subjects on one node. Those with no node are ranked as if they shared one."""
+
+    node: str
+    node_bytes: int
+    node_bytes_assumed: bool
+    standings: list[Standing]
+
+
+def rank(scene: Scene, policy: Policy, node_bytes: int | None) -> list[Neighbours]:
+    """`node_bytes` is for the nodes whose size is not known."""
+    by_node = defaultdict(list)
+    for subject in scene.subjects:
+        by_node[subject.node].append(subject)
+    result = []
+    for node, subjects in sorted(by_node.items()):
+        known = scene.node_bytes.get(node) or node_bytes
+        size = known or _room_for(subjects)
+        standings = [_standing(subject, scene, size) for subject in subjects]
+        # Replicas that have no node yet may come to share one, so the floor is for real nodes only.
+        alone = bool(node) and sum(is_managed(each.pod) for each in subjects) < 2
+        for each in standings:
+            each.spared = _why_spared(each, policy, alone)
+        _number(
+            "kubelet", (each for each in standings if not each.exposure.exempt), lambda s: kubelet_order(s.exposure)
+        )
+        _number("kernel", standings, lambda s: kernel_order(s.exposure))
+        _number("watchdog", (each for each in standings if not each.spared), lambda s: eviction_order(s.workload))
+        result.append(Neighbours(node, size, not known, standings))
+    return result
+
+
+def _room_for(subjects: list[Subject]) -> int:
+    """A node larger than any one of them, so that having no limit is the worse case."""
+    specs = [each.pod["spec"] for each in subjects]
+    limits = (limit(holder, "memory") for spec in specs for holder in (spec, *running_containers(spec)))
+    largest = max(*limits, *(pod_request(spec, "memory") for spec in specs))
+    size = ASSUMED_NODE_BYTES
+    while size <= largest:
+        size *= 2
+    return size
+
+
+def _standing(subject: Subject, scene: Scene, node_bytes: int) -> Standing:
+    pod, exposure = subject.pod, expose(subject, scene, node_bytes)
+    started = pod.get("status", {}).get("startTime")
+    workload = Workload(
+        key=f"{subject.namespace}/{subject.name}",
+        name=service_name(pod) or subject.name,
+        started_at=datetime.fromisoformat(started).timestamp() if started else 0.0,
+        size=Size(exposure.usage_bytes),
+    )
+    service = scene.services.get((subject.namespace, service_name(pod)))
+    return Standing(subject, exposure, *with_policy(workload, pod, service))
+
+
+def _why_spared(standing: Standing, policy: Policy, alone: bool) -> str | None:
+    pod, workload = standing.subject.pod, standing.workload
+    reasons = {
+        "unmanaged": not is_managed(pod),
+        "exempt": is_never_a_victim(pod),
+        "policy_unknown": not workload.policy_known,
+        "protected": workload.protected,
+        "runtime_ineligible": not has_evictable_runtime(workload, policy),
+        "floor": alone,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _number(killer: str, standings: Iterable[Standing], order: Callable[[Standing], Any]) -> None:
+    """Equals share a rank, since nothing says which of them would go."""
+    place, before = 0, None
+    for index, (key, standing) in enumerate(sorted(((order(s), s) for s in standings), key=lambda pair: pair[0]), 1):
+        place = place if key == before else index
+        standing.ranks[killer], before = place, key

@@ -1,0 +1,82 @@
+"""`qos`: each workload's class, and whom the kubelet, the kernel and the watchdog would take first."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+
+from agent.capacity.manifests import read_manifests
+from agent.capacity.qos.files import read_scene
+from agent.capacity.qos.findings import describe
+from agent.capacity.qos.orders import rank
+from agent.capacity.qos.subjects import Scene, Subject, key_of
+from agent.cli import sizing
+from agent.cli.flags import add_settings, load_settings
+from agent.cli.options import add_output_option
+from agent.policy.errors import UserError
+from agent.policy.pods import Json, service_name
+from agent.policy.quantity import parse_quantity
+from agent.policy.text import printable
+from agent.report.qos import show_qos
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    sizing.add_source_options(parser, namespaced=True)
+    parser.add_argument(
+        "--node", metavar="NAME", help="only the pods on this node, in every namespace unless -n is given"
+    )
+    parser.add_argument(
+        "--node-memory",
+        type=sizing.flag_value(sizing.parse_size),
+        metavar="SIZE",
+        help="the size of a node that cannot be read (default: 64Gi, or more if a workload needs it)",
+    )
+    add_settings(parser, only=("evictable_runtimes",))
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if there is any finding")
+    add_output_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    policy = load_settings(args).policy()
+    if args.files:
+        scene, place = read_scene(read_manifests(args.files), args.namespace or "default"), "the files"
+        scene.subjects = [each for each in scene.subjects if args.node in (None, each.node)]
+    else:
+        scene, place = _read_cluster(args)
+    items = [item for neighbours in rank(scene, policy, args.node_memory) for item in describe(neighbours)]
+    sizing.print_answer(args, items, lambda items: show_qos(items, place), f"No pods in {printable(place)}.")
+    return int(args.strict and any(item["findings"] for item in items))
+
+
+def _read_cluster(args: argparse.Namespace) -> tuple[Scene, str]:
+    from agent.kube.api import SERVICES_VERSION
+
+    api = sizing.connect(args)
+    namespace = None if args.all_namespaces else args.namespace or (None if args.node else api.namespace)
+    selector = sizing.UNFINISHED + (f",spec.nodeName={args.node}" if args.node else "")
+    pods = list(sizing.listed(api, "v1", "pods", namespace, fieldSelector=selector))
+    scene = Scene([Subject("Pod", *key_of(pod), pod) for pod in pods])
+    if any(map(service_name, pods)):
+        # Without them no finding about protection could be trusted, so a refusal here is an error.
+        services = sizing.listed_if_served(api, SERVICES_VERSION, "inferenceservices", namespace)
+        scene.services = {key_of(service): service for service in services or ()}
+    if any(each.node for each in scene.subjects):
+        for node in _optional("node sizes", lambda: sizing.listed_if_served(api, "v1", "nodes")):
+            scene.node_bytes[node["metadata"]["name"]] = _memory_bytes(node["status"].get("capacity", {}))
+        for pod in _optional(
+            "usage", lambda: sizing.listed_if_served(api, "metrics.k8s.io/v1beta1", "pods", namespace)
+        ):
+            scene.usage_bytes[key_of(pod)] = {each["name"]: _memory_bytes(each["usage"]) for each in pod["containers"]}
+    return scene, f"the namespace {namespace}" if namespace else "the cluster"
+
+
+def _optional(what: str, read: Callable[[], list[Json] | None]) -> list[Json]:
+    try:
+        return read() or []
+    except UserError as error:
+        print(printable(f"Assuming {what}: {error}"), file=sys.stderr)
+        return []
+
+
+def _memory_bytes(amounts: Json) -> int:
+    return math.ceil(parse_quantity(amounts.get("memory", 0)))

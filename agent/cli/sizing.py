@@ -1,0 +1,92 @@
+"""What `capacity` and `qos` share: sizes as flags, files or a cluster as input, and two forms of output."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from agent.cli.options import add_cluster_options
+from agent.policy.errors import UserError
+from agent.policy.pods import Json
+from agent.policy.quantity import MIB, parse_bytes
+from agent.report.terminal import print_json
+
+if TYPE_CHECKING:
+    from agent.kube.api import Api
+
+T = TypeVar("T")
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+def flag_value(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """argparse would replace the parser's message with one of its own."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except UserError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def parse_size_or_zero(text: str) -> int:
+    size = parse_bytes(text)
+    if 0 < size < MIB:
+        number = text.strip()
+        hint = f"; did you mean {number}Gi or {number}Mi?" if number[-1].isdigit() else ""
+        raise UserError(f"{text!r} is less than 1Mi{hint}")
+    return size
+
+
+def parse_size(text: str) -> int:
+    if size := parse_size_or_zero(text):
+        return size
+    raise UserError("must be more than 0")
+
+
+def add_source_options(parser: argparse.ArgumentParser, *, namespaced: bool) -> None:
+    parser.add_argument(
+        "-f",
+        "--filename",
+        dest="files",
+        action="extend",
+        nargs="+",
+        metavar="FILE",
+        help="read YAML or JSON files, or - for standard input, instead of the cluster",
+    )
+    add_cluster_options(parser, namespaced=namespaced)
+
+
+def connect(args: argparse.Namespace) -> "Api":
+    # Imported late: the client alone takes longer to load than an offline command takes to answer.
+    from agent.kube.api import Api
+
+    return Api(args.kubeconfig, args.context, timeout=30)
+
+
+def listed(api: "Api", version: str, plural: str, namespace: str | None = None, **query: str) -> Iterator[Json]:
+    from agent.kube.api import path
+
+    return api.items(path(version, plural, namespace), **query)
+
+
+def listed_if_served(api: "Api", version: str, plural: str, namespace: str | None = None) -> list[Json] | None:
+    """None when the cluster has no such API."""
+    from agent.kube.api import ApiError
+
+    try:
+        return list(listed(api, version, plural, namespace))
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
+def print_answer(args: argparse.Namespace, document: object, show: Callable[[Any], None], if_empty: str = "") -> None:
+    if args.output == "json":
+        print_json(document)
+    elif document:
+        show(document)
+    if not document:
+        print(if_empty, file=sys.stderr if args.output == "json" else sys.stdout)
