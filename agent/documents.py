@@ -2,7 +2,9 @@
 
 import json
 import sys
-from collections.abc import Hashable
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import yaml
@@ -14,17 +16,12 @@ MAX_BYTES = 256 * MIB
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
+_TOO_DEEP = f"deeper than the nesting limit of {MAX_DEPTH}"
+_TAG = "tag:yaml.org,2002:"
 
-class _Loader(yaml.CSafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        """PyYAML keeps the last of two equal keys without a word, and one of them may be a protection."""
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise _error(f"{key.value!r} is given twice", key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+
+def file_name(path: str) -> str:
+    return "standard input" if path == "-" else path
 
 
 def read_bytes(path: str, max_bytes: int = MAX_BYTES) -> bytes:
@@ -33,9 +30,9 @@ def read_bytes(path: str, max_bytes: int = MAX_BYTES) -> bytes:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             content = file.read(max_bytes + 1)
     except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
+        raise UserError(f"cannot read {file_name(path)}: {error.strerror}") from None
     if len(content) > max_bytes:
-        raise UserError(f"{path}: larger than the size limit of {format_bytes(max_bytes)}")
+        raise UserError(f"{file_name(path)}: larger than the size limit of {format_bytes(max_bytes)}")
     return content
 
 
@@ -43,59 +40,126 @@ def read_documents(path: str, max_bytes: int = MAX_BYTES) -> list[Any]:
     """Every document of the file, in order. A blank one is None, so that positions count as the user counts them."""
     content = read_bytes(path, max_bytes)
     try:
-        # JSON is YAML too, but this is fifty times as fast on what `kubectl get -o json` prints.
-        document = json.loads(content)
+        # JSON is YAML too, but this is several times as fast on what `kubectl get -o json` prints.
+        document = json.loads(content, object_pairs_hook=_without_repeats)
+        if sum(1 for _ in _levels(document)) <= MAX_DEPTH:
+            return [document]
     except (ValueError, RecursionError):
-        return _read_yaml(path, content)
-    values = [document]
-    for _ in range(MAX_DEPTH):
-        children = (v.values() if isinstance(v, dict) else v for v in values if isinstance(v, dict | list))
-        values = [child for each in children for child in each if isinstance(child, dict | list)]
-    if values:
-        raise UserError(f"{path}: deeper than the nesting limit of {MAX_DEPTH}")
-    return [document]
-
-
-def _read_yaml(path: str, content: bytes) -> list[Any]:
+        pass  # not JSON, or faulty; the YAML reader says where
     try:
-        _check_limits(content)
-        return list(yaml.load_all(content, _Loader))
+        return list(_YamlReader(content).documents())
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         position = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise UserError(f"{path}{position}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+        # libyaml reads ahead through brackets, and may reach a limit of its own before we see the first.
+        problem = _TOO_DEEP if "nesting depth" in str(error.problem) else error.problem
+        raise UserError(f"{file_name(path)}{position}: {problem}") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{file_name(path)}: not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _check_limits(content: bytes) -> None:
-    """Measures what the documents would expand to, without building them."""
-    values = aliased = 0
-    anchors: dict[str | None, tuple[int, int]] = {}  # how many values each stands for, and how deep they nest
-    opened: list[list[Any]] = []  # per open collection: its anchor, the values before it, the depth inside it
-    for event in yaml.parse(content, _Loader):
-        depth = 0
-        if isinstance(event, yaml.ScalarEvent):
-            values += 1
-            continue
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append([event.anchor, values, 0])
-            anchors[event.anchor] = (1, MAX_DEPTH)  # an alias inside its own anchor has no end
-            values += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before, inside = opened.pop()
-            depth = inside + 1
-            anchors[anchor] = (values - before, depth)
-        elif isinstance(event, yaml.AliasEvent):
-            size, depth = anchors.get(event.anchor, (1, 0))
-            values, aliased = values + size, aliased + size
-        if opened:
-            opened[-1][2] = max(opened[-1][2], depth)
-        if len(opened) + depth > MAX_DEPTH:
-            raise _error(f"deeper than the nesting limit of {MAX_DEPTH}", event.start_mark)
-        if aliased > MAX_ALIASED_VALUES:
-            raise _error(f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values", event.start_mark)
+class _YamlReader:
+    """Builds values straight from the parser's events.
+
+    `yaml.load_all` has no limits, keeps the last of two equal keys without a word (and one may be a protection), and
+    first builds a tree of nodes: 13 s and 450 MiB for a list of 5,000 pods.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        self._next = yaml.CSafeLoader(content).get_event
+        self._anchors: dict[str, Any] = {}
+        self._aliased = 0
+
+    def documents(self) -> Iterator[Any]:
+        while event := self._next():
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors.clear()
+                yield self._value(self._next(), 0)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self._alias(event, depth)
+        if kind is yaml.ScalarEvent:
+            try:
+                # Quoted text with no tag is just that.
+                value = event.value if event.implicit[1] else _scalar(event.value, event.tag)
+            except (yaml.YAMLError, ValueError, LookupError, AttributeError):
+                raise _error(f"cannot read {event.value[:40]!r} as {event.tag or 'a number or date'}", event) from None
+        elif depth >= MAX_DEPTH:
+            raise _error(_TOO_DEEP, event)
+        elif event.tag not in (None, _TAG + "map", _TAG + "seq"):
+            raise _error(f"the tag {event.tag} is not supported", event)
+        else:
+            value = self._mapping(depth + 1) if kind is yaml.MappingStartEvent else self._sequence(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _sequence(self, depth: int) -> list[Any]:
+        values = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            values.append(self._value(event, depth))
+        return values
+
+    def _mapping(self, depth: int) -> dict[Any, Any]:
+        values: dict[Any, Any] = {}
+        merged: dict[Any, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key = self._value(event, depth)
+            if isinstance(key, (dict, list)):
+                raise _error("a key must be one value; is this a template that has not been rendered?", event)
+            value = self._value(self._next(), depth)
+            if key == "<<" and not getattr(event, "style", None):
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise _error("only mappings can be merged", event)
+                    merged = source | merged
+            elif key in values:
+                raise _error(f"{key!r} is given twice", event)
+            else:
+                values[key] = value
+        return merged | values if merged else values
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        """An alias costs nothing here, but whoever walks the document pays for all that it stands for."""
+        if event.anchor not in self._anchors:
+            raise _error(f"no anchor {event.anchor!r} ends before this alias", event)
+        value = self._anchors[event.anchor]
+        levels = list(_levels(value))
+        # A long text counts once for each hundred characters.
+        self._aliased += sum(1 + len(each) // 100 if isinstance(each, str) else 1 for each in chain([value], *levels))
+        if depth + len(levels) > MAX_DEPTH:
+            raise _error(_TOO_DEEP, event)
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise _error(f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values", event)
+        return value
 
 
-def _error(problem: str, mark: Any) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+@lru_cache(maxsize=4096)
+def _scalar(text: str, tag: str | None) -> Any:
+    if not tag:
+        tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    # PyYAML would refuse a bare `=`, which the Prometheus operator's CRDs have.
+    if tag in (_TAG + "str", _TAG + "value", _TAG + "merge"):
+        return text
+    return yaml.constructor.SafeConstructor().construct_object(yaml.ScalarNode(str(tag), text), deep=True)
+
+
+def _levels(value: Any) -> Iterator[list[Any]]:
+    """The values inside a value, one level of nesting at a time."""
+    level = [value]
+    while level := [each for each in level if isinstance(each, (dict, list))]:
+        level = [child for each in level for child in (each.values() if isinstance(each, dict) else each)]
+        yield level
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        raise ValueError("a key is given twice")
+    return values
+
+
+def _error(problem: str, event: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)

@@ -11,7 +11,7 @@ from agent.policy.errors import UserError
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 
 _NUMBER = r"(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
-_QUANTITY = re.compile(rf"\+?({_NUMBER}(?:[eE][+-]?\d{{1,2}})?)\s*([A-Za-z]*)", re.ASCII)
+_QUANTITY = re.compile(rf"\+?({_NUMBER}(?:[eE][+-]?\d{{1,2}})?)(?u:\s*)([A-Za-z]*)", re.ASCII)
 _FRACTIONAL_UNITS = {"n": Fraction(1, 10**9), "u": Fraction(1, 10**6), "m": Fraction(1, 1000)}
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
