@@ -9,7 +9,7 @@ import re
 import sys
 
 from agent.capacity.ec2 import COLUMNS
-from agent.documents import read_documents
+from agent.documents import file_name, read_documents
 from agent.policy.errors import UserError
 from agent.policy.pods import Json
 
@@ -74,7 +74,7 @@ def _rows(path: str) -> dict[str, Json]:
     except UserError as error:
         sys.exit(str(error))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        sys.exit(f"{path}: not what `aws ec2 describe-instance-types` prints: {error!r}")
+        sys.exit(f"{file_name(path)}: not what `aws ec2 describe-instance-types` prints: {error!r}")
     return rows
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.capacity.shape import anything, conform, text
-from agent.documents import read_documents
+from agent.documents import file_name, read_documents
 from agent.policy.errors import UserError
 from agent.policy.pods import Json
 
@@ -34,7 +34,7 @@ def read_manifests(paths: Sequence[str]) -> list[Manifest]:
     """Every object, with Lists opened."""
     manifests: list[Manifest] = []
     for path in paths:
-        name = "standard input" if path == "-" else path
+        name = file_name(path)
         documents = [(number, each) for number, each in enumerate(read_documents(path), 1) if each not in (None, {})]
         if not documents:
             # Most likely the command before the pipe failed, and a check must not pass on that.

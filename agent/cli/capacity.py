@@ -14,6 +14,7 @@ from agent.capacity.shape import count, word
 from agent.cli import sizing
 from agent.cli.options import add_cluster_options, add_output_option
 from agent.cli.sizing import flag_value, parse_size
+from agent.documents import file_name
 from agent.policy.errors import UserError
 from agent.policy.quantity import parse_quantity, parse_share, parse_threshold
 from agent.report.capacity import show_estimate, show_nodepools, show_nodes
@@ -126,7 +127,7 @@ def _nodepools(args: argparse.Namespace) -> int:
     manifests = read_manifests(args.files) if args.files else _karpenter_objects(args)
     pools = describe_pools(manifests or (), method)
     if args.files and not pools:
-        raise UserError(f"no NodePool in {', '.join(args.files)}")
+        raise UserError(f"no NodePool in {', '.join(map(file_name, args.files))}")
     sentence = "Karpenter is not installed in this cluster." if manifests is None else "This cluster has no NodePools."
     sizing.print_answer(args, pools, lambda pools: show_nodepools(pools, args.all), sentence)
     return int(any(pool["errors"] for pool in pools))

@@ -52,7 +52,7 @@ _CONTAINER = {
 _OWNER = {"kind": _spelt("DaemonSet", "Node"), "name": text, "controller": parse_flag}
 _NAMES = {"name": text, "generateName": text, "namespace": text}
 _METADATA = _NAMES | {"labels": text_by_name, "annotations": text_by_name, "ownerReferences": [_OWNER]}
-POD_SPEC = {
+_POD_SPEC = {
     "containers": Required([_CONTAINER]),
     "initContainers": [_CONTAINER],
     "resources": _RESOURCES,
@@ -68,7 +68,7 @@ _STATUS = {
     "containerStatuses": [{"name": text, "resources": _RESOURCES}],
     "initContainerStatuses": [{"name": text, "resources": _RESOURCES}],
 }
-_POD = {"metadata": _METADATA, "spec": Required(POD_SPEC), "status": _STATUS}
+POD = {"metadata": _METADATA, "spec": Required(_POD_SPEC), "status": _STATUS}
 _SERVICE = {"metadata": Required(_NAMES), "spec": dict.fromkeys(("priority", "evictionProtection", "runtime"), text)}
 _PRIORITY_CLASS = {"metadata": Required(_NAMES), "value": Required(whole_number), "globalDefault": parse_flag}
 _USUAL_PLACE = ("spec", "template")
@@ -104,7 +104,7 @@ def _subject(manifest: Manifest, namespace: str) -> Subject | None:
     if kind not in _PLACES and not _has_pod_template(manifest.body):
         return None
     place = _PLACES.get(kind, _USUAL_PLACE)
-    shape: Json = _POD
+    shape: Json = POD
     for key in reversed(place):
         shape = {key: Required(shape)}
     whole: Json = {"metadata": {}} | manifest.read({"metadata": _NAMES} | shape)
