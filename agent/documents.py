@@ -17,6 +17,11 @@ MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
 _TOO_DEEP = f"deeper than the nesting limit of {MAX_DEPTH}"
+_REWORDED = {
+    # libyaml reads ahead through brackets, and may reach a limit of its own before we see the first.
+    "exceeded maximum nesting depth": _TOO_DEEP,
+    "found character that cannot start any token": "YAML does not allow this character here; is it a tab, ` or @?",
+}
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -51,8 +56,7 @@ def read_documents(path: str, max_bytes: int = MAX_BYTES) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         position = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        # libyaml reads ahead through brackets, and may reach a limit of its own before we see the first.
-        problem = _TOO_DEEP if "nesting depth" in str(error.problem) else error.problem
+        problem = _REWORDED.get(error.problem or "", error.problem)
         raise UserError(f"{file_name(path)}{position}: {problem}") from None
     except yaml.YAMLError as error:
         raise UserError(f"{file_name(path)}: not valid YAML: {' '.join(str(error).split())}") from None

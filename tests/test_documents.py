@@ -70,6 +70,7 @@ def laughs(levels):
         ('{"a": true, "a": false}', "line 1, column 13: 'a' is given twice"),
         ("a: !!python/name:os.getcwd", "line 1, column 4"),
         ("a: !!bool maybe", "line 1, column 4: cannot read 'maybe'"),
+        ("a:\n\tb: 1", "line 2, column 1: YAML does not allow this character here; is it a tab"),
         ("a: !Ref {b: 1}", "the tag !Ref is not supported"),
         ("a: {<<: 1}", "only mappings can be merged"),
         (b"a: caf\xe9", "not valid YAML"),

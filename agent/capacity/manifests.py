@@ -1,10 +1,11 @@
 """The Kubernetes objects in users' files, each with its place, so that an error can point at it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent.capacity.shape import anything, conform, text
+from agent.capacity.shape import anything, conform, meant, text, word
 from agent.documents import file_name, read_documents
 from agent.policy.errors import UserError
 from agent.policy.pods import Json
@@ -16,8 +17,14 @@ class Manifest:
     kind: str  # as written
     body: Any
 
-    def is_a(self, kind: str) -> bool:
-        return self.kind.lower() == kind.lower()
+    def which(self, groups: dict[str, str]) -> str | None:
+        """Which of these kinds it is. Each comes with its API group, since other projects have a Job too."""
+        version = self.read({"apiVersion": word}).get("apiVersion")
+        kinds = tuple(kind for kind, group in groups.items() if not version or version.rpartition("/")[0] == group)
+        try:
+            return meant(self.kind, kinds, "kind")
+        except UserError as error:
+            raise self.error(str(error)) from None
 
     def read(self, shape: Json) -> Json:
         try:
@@ -51,6 +58,8 @@ def _objects(manifest: Manifest) -> Iterator[Manifest]:
         kind = manifest.read({"kind": text}).get("kind", manifest.kind)
         if not kind:
             raise manifest.error("kind is missing, so this is not a Kubernetes object")
+        if not re.fullmatch("[A-Za-z0-9-]+", kind):
+            raise manifest.error(f"the kind {kind!r} is not made of plain letters and digits")
         if not kind.lower().endswith("list"):
             yield Manifest(manifest.place, kind, manifest.body)
             return

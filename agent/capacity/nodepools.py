@@ -62,9 +62,10 @@ class Method:
 
 
 def describe_pools(manifests: Sequence[Manifest], method: Method) -> list[Json]:
-    classes = [each.read(_NODE_CLASS) for each in manifests if each.is_a("EC2NodeClass")]
+    classes = [each.read(_NODE_CLASS) for each in manifests if each.which({"EC2NodeClass": "karpenter.k8s.aws"})]
     specs = {each["metadata"]["name"]: each.get("spec", {}) for each in classes}
-    return [_describe(each.read(_NODE_POOL), specs, method) for each in manifests if each.is_a("NodePool")]
+    pools = [each.read(_NODE_POOL) for each in manifests if each.which({"NodePool": "karpenter.sh"})]
+    return [_describe(pool, specs, method) for pool in pools]
 
 
 def _describe(pool: Json, node_classes: dict[str, Json], method: Method) -> Json:

@@ -15,8 +15,8 @@ _MEMORY_MIB: Tiers = ((0, 25), (4096, 20), (8192, 10), (16384, 6), (131072, 2))
 _GKE_MEMORY_MIB: Tiers = ((0, 25), (4000, 20), (8000, 10), (16000, 6), (128000, 2))
 _MILLICORES: Tiers = ((0, 6), (1000, 1), (2000, 0.5), (4000, 0.25))
 _AKS_MILLICORES: Tiers = ((0, 6), (1000, 4), (2000, 2), (4000, 1))
-# Everything that Civo takes from its two smallest sizes, the eviction threshold included.
-_CIVO_2026_FIXED = {1 * GIB: 431 * MIB, 2 * GIB: 712 * MIB}
+# Civo's two smallest sizes keep less for the system, and the smallest has a lower eviction threshold.
+_CIVO_2026_SMALL = {1 * GIB: (100 * MIB, 75 * MIB), 2 * GIB: (100 * MIB, 100 * MIB)}
 # These AMI families reserve for the pods that the network allows, whatever maxPods says.
 RESERVE_BY_NETWORK = ("al2", "al2023", "custom")
 AMI_FAMILIES = (*RESERVE_BY_NETWORK, "bottlerocket", "windows2019", "windows2022", "windows2025")
@@ -29,9 +29,8 @@ def civo(machine: Machine, _: Kubelet) -> Budget:
 
 def civo_2026(machine: Machine, _: Kubelet) -> Budget:
     budget = _budget(machine, _tiered_bytes(machine, _MEMORY_MIB))
-    if fixed := _CIVO_2026_FIXED.get(machine.memory_bytes):
-        return replace(budget, kube_reserved_bytes=fixed - budget.eviction_bytes)
-    return replace(budget, system_reserved_bytes=300 * MIB)
+    system, eviction = _CIVO_2026_SMALL.get(machine.memory_bytes, (300 * MIB, 100 * MIB))
+    return replace(budget, system_reserved_bytes=system, eviction_bytes=eviction)
 
 
 def gke(machine: Machine, _: Kubelet) -> Budget:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agent.capacity.budget import Machine
 from agent.capacity.ec2 import COLUMNS
-from agent.capacity.shape import Closed, Required, anything, conform, count, text, word
+from agent.capacity.shape import Closed, Required, anything, conform, count, meant, text, word
 from agent.policy.errors import UserError
 
 _PREFIXES = ("karpenter.k8s.aws/instance-", "eks.amazonaws.com/instance-")  # the second is EKS Auto Mode's
@@ -65,5 +65,5 @@ def parse_requirement(written: object) -> Requirement:
         count(values[0])
     if not requirement.column:
         # Any other key is a custom label, unless it is a letter or two from one of ours.
-        conform({key: None}, dict.fromkeys(_COLUMN_BY_KEY))
+        meant(key, tuple(_COLUMN_BY_KEY))
     return requirement

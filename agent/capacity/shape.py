@@ -70,7 +70,7 @@ def _conform_mapping(value: dict[Any, Any], shape: dict[str, Any], path: str) ->
     result: dict[str, Any] = {}
     for written, each in value.items():
         try:
-            key = written if written in shape else _meant(str(written), tuple(shape), isinstance(shape, Closed))
+            key = written if written in shape else meant(str(written), tuple(shape), closed=isinstance(shape, Closed))
         except UserError as error:
             raise _error(path, str(error)) from None
         if key in result:
@@ -84,17 +84,18 @@ def _conform_mapping(value: dict[Any, Any], shape: dict[str, Any], path: str) ->
 
 
 @lru_cache(maxsize=4096)
-def _meant(written: str, known: tuple[str, ...], closed: bool) -> str | None:
+def meant(written: str, known: tuple[str, ...], what: str = "key", *, closed: bool = False) -> str | None:
+    """The known word that this is, in any case. None if it is some other word, and an error if it is a near miss."""
     folded = written.strip().lower()
     spellings = {key.lower(): key for key in known}
     if folded in spellings:
         return spellings[folded]
     if closed:
-        raise UserError(f"unknown key {written!r}{did_you_mean(folded, known) or '; expected ' + ', '.join(known)}")
+        raise UserError(f"unknown {what} {written!r}{did_you_mean(folded, known) or '; expected ' + ', '.join(known)}")
     # A slip adds or drops a letter or two. `restartPolicyRules` is no slip for `restartPolicy`.
     alike = [key for key in spellings if abs(len(key) - len(folded)) <= 2]
     if near := difflib.get_close_matches(folded, alike, n=1, cutoff=0.8):
-        raise UserError(f"unknown key {written!r}; did you mean {spellings[near[0]]}?")
+        raise UserError(f"unknown {what} {written!r}; did you mean {spellings[near[0]]}?")
     return None
 
 

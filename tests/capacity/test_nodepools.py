@@ -140,6 +140,7 @@ def test_a_file_as_people_write_it_gives_the_clean_result(tmp_path):
         ('"16"', "many", "'many' is not a whole number"),
         ("200Mi", "200m", "document 4: spec.kubelet.systemReserved.memory: '200m' counts thousandths"),
         ("bottlerocket@", "botlerocket@", "did you mean bottlerocket?"),
+        ("kind: NodePool", "kind: NodePol", "document 1: unknown kind 'NodePol'; did you mean NodePool?"),
         ("kind: NodePool", "kind: Provisioner", "no NodePool in"),
     ],
 )

@@ -53,7 +53,8 @@ def test_every_kind_with_a_pod_template_is_read():
     documents = [{"kind": kind, "metadata": {"name": kind.lower()}, **body} for kind, body in bodies.items()]
     nested = {"kind": "List", "items": [{"kind": "PodList", "items": [{"metadata": {"name": "pod"}, **template}]}]}
     finished = pod("finished") | {"status": {"phase": "Succeeded"}}
-    items = judged(*documents, nested, finished, {"kind": "ConfigMap", "spec": {"template": "text"}})
+    namesake = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "spec": {"tasks": []}}
+    items = judged(*documents, nested, finished, namesake, {"kind": "ConfigMap", "spec": {"template": "text"}})
     assert {item["kind"]: item["qos_class"] for item in items.values()} == dict.fromkeys([*bodies, "Pod"], "Guaranteed")
     assert "finished" not in items
 
@@ -191,6 +192,7 @@ def test_a_file_as_people_write_it_gives_the_clean_result(tmp_path):
         ("memory: 4Gi", "memory: lots", "limits: memory: 'lots' is not a quantity"),
         ("memory: 8Gi", "memory: 80Gi", "the memory request of 80Gi is above its limit of 24Gi"),
         ("- name: shipper", "name: shipper", "document 6: spec.template.spec.containers: expected a list"),
+        ("kind: CronJob", "kind: CronJobs", "document 5: unknown kind 'CronJobs'; did you mean CronJob?"),
         ("kind: Service", "", "document 1: kind is missing"),
         ("name: embed", "name: {{ .Values.name }}", "standard input, line 34, column 10: a key must be one value"),
     ],

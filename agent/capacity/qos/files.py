@@ -1,11 +1,11 @@
 """Finds the pods and pod templates in manifests, with their InferenceServices and PriorityClasses."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from agent.capacity.manifests import Manifest
 from agent.capacity.qos.guarantee import faults
-from agent.capacity.qos.subjects import Scene, Subject, is_finished, key_of
+from agent.capacity.qos.subjects import Scene, Subject, key_of
 from agent.capacity.shape import Closed, Required, anything, conform, text, text_by_name, whole_number, word
 from agent.policy.errors import UserError
 from agent.policy.pods import Json
@@ -27,9 +27,10 @@ def _quantity(value: object) -> str:
 
 def _time(value: object) -> str:
     try:
-        return datetime.fromisoformat(text(value).upper()).isoformat()
+        time = datetime.fromisoformat(text(value).upper())
     except ValueError:
         raise UserError(f"{text(value)!r} is not a time such as 2026-01-31T12:00:00Z") from None
+    return time.replace(tzinfo=time.tzinfo or UTC).isoformat()
 
 
 def _amounts(value: object) -> Json:
@@ -72,13 +73,14 @@ POD = {"metadata": _METADATA, "spec": Required(_POD_SPEC), "status": _STATUS}
 _SERVICE = {"metadata": Required(_NAMES), "spec": dict.fromkeys(("priority", "evictionProtection", "runtime"), text)}
 _PRIORITY_CLASS = {"metadata": Required(_NAMES), "value": Required(whole_number), "globalDefault": parse_flag}
 _USUAL_PLACE = ("spec", "template")
-# Where each kind keeps its pod.
-_PLACES = {
-    "Pod": (),
-    "PodTemplate": ("template",),
-    "CronJob": ("spec", "jobTemplate", *_USUAL_PLACE),
-    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController"), _USUAL_PLACE),
-    "Job": _USUAL_PLACE,
+# Where the other kinds keep their pod.
+_PLACES = {"Pod": (), "PodTemplate": ("template",), "CronJob": ("spec", "jobTemplate", *_USUAL_PLACE)}
+_GROUPS = {
+    **dict.fromkeys(("Pod", "PodTemplate", "ReplicationController"), ""),
+    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps"),
+    **dict.fromkeys(("Job", "CronJob"), "batch"),
+    "PriorityClass": "scheduling.k8s.io",
+    "InferenceService": "inference.llmkube.dev",
 }
 
 
@@ -86,23 +88,23 @@ def read_scene(manifests: Sequence[Manifest], namespace: str) -> Scene:
     """`namespace` is for the objects that name none."""
     scene = Scene()
     for manifest in manifests:
-        if manifest.is_a("InferenceService"):
+        kind = manifest.which(_GROUPS)
+        if kind == "InferenceService":
             service = manifest.read(_SERVICE)
             scene.services[key_of(service, namespace)] = service
-        elif manifest.is_a("PriorityClass"):
+        elif kind == "PriorityClass":
             fields = manifest.read(_PRIORITY_CLASS)
             scene.priority_classes[key_of(fields)[1]] = fields["value"]
             if fields.get("globalDefault"):
                 scene.priority_classes[""] = fields["value"]
-        elif (subject := _subject(manifest, namespace)) and not is_finished(subject.pod):
-            scene.subjects.append(subject)
+        elif kind or _has_pod_template(manifest.body):
+            subject = _subject(manifest, kind or manifest.kind, namespace)
+            if subject.pod.get("status", {}).get("phase") not in ("Succeeded", "Failed"):
+                scene.subjects.append(subject)
     return scene
 
 
-def _subject(manifest: Manifest, namespace: str) -> Subject | None:
-    kind = next(filter(manifest.is_a, _PLACES), manifest.kind)
-    if kind not in _PLACES and not _has_pod_template(manifest.body):
-        return None
+def _subject(manifest: Manifest, kind: str, namespace: str) -> Subject:
     place = _PLACES.get(kind, _USUAL_PLACE)
     shape: Json = POD
     for key in reversed(place):

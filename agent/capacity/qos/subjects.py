@@ -38,7 +38,3 @@ def key_of(resource: Json, namespace: str = "") -> Key:
     """`namespace` is for an object that names none."""
     metadata = resource["metadata"]
     return metadata.get("namespace") or namespace, metadata.get("name") or metadata.get("generateName", "(unnamed)")
-
-
-def is_finished(pod: Json) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
