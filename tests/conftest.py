@@ -3,7 +3,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from agent.kube.api import path
+from tests.rig.agent import QUICK, RunningAgent
 from tests.rig.cluster import Cluster
+from tests.rig.host import Host
+from tests.rig.node import CRD, CRD_NAME, Node
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -32,3 +36,47 @@ def reference_data():
     if not folder.is_dir():
         pytest.skip("no reference data beside the checkout")
     return folder
+
+
+@pytest.fixture
+def start_agent(tmp_path):
+    """Starts real agents with a quick tick. None may crash, and a failing test shows their logs."""
+    agents = []
+
+    def start(*flags, **options):
+        agents.append(RunningAgent(tmp_path / f"agent-{len(agents)}.log", *QUICK, *flags, **options))
+        return agents[-1]
+
+    yield start
+    for agent in agents:
+        agent.kill()
+        print(agent.log_file.read_text())
+    assert not any("Traceback" in agent.log_file.read_text() for agent in agents)
+
+
+@pytest.fixture
+def host(tmp_path):
+    host = Host(tmp_path)
+    yield host
+    host.close()
+
+
+@pytest.fixture
+def new_node(cluster, namespace, tmp_path):
+    """Makes nodes in a cluster that has the InferenceService CRD."""
+    if not cluster.api.find(path("apiextensions.k8s.io/v1", "customresourcedefinitions", name=CRD_NAME)):
+        cluster.install_crd(CRD)
+    nodes = []
+
+    def make(**options):
+        nodes.append(Node(cluster, namespace, tmp_path, **options))
+        return nodes[-1]
+
+    yield make
+    for node in nodes:
+        node.close()
+
+
+@pytest.fixture
+def node(new_node):
+    return new_node()

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -13,6 +13,8 @@ from kubernetes.client.rest import RESTClientObject
 
 from agent.policy.errors import UserError
 from agent.policy.pods import Json
+
+T = TypeVar("T")
 
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
@@ -30,6 +32,25 @@ class ApiError(UserError):
         self.body = body or {}
         self.sent = sent  # False when the request cannot have had an effect
         self.retry_after_seconds = float((self.body.get("details") or {}).get("retryAfterSeconds", 0))
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether a request about any other object would fare the same."""
+        return self.status in (0, 401, 429) or self.status >= 500
+
+
+def for_each(things: Iterable[T], action: Callable[[T], object]) -> None:
+    """A refusal about one thing keeps none of the others waiting, and is raised at the end. An outage stops at once."""
+    refusals = []
+    for thing in things:
+        try:
+            action(thing)
+        except ApiError as error:
+            if error.is_outage:
+                raise
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
 
 
 def path(version: str, plural: str, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
@@ -72,6 +93,14 @@ class Api:
         self.server: str = settings.host.rstrip("/")
         self._settings = settings
         self._pool: urllib3.PoolManager = RESTClientObject(settings).pool_manager
+
+    def delete(self, where: str, uid: str) -> None:
+        """That very object, if it is still there."""
+        try:
+            self.request("DELETE", where, {"preconditions": {"uid": uid}, "gracePeriodSeconds": 0})
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
 
     def get(self, where: str, *, timeout: float | None = None, **query: str) -> Json:
         return self.request("GET", where, timeout=timeout, query=query)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from agent.policy.errors import UserError, did_you_mean
 from agent.policy.quantity import parse_bytes
-from agent.policy.workload import Priority, Workload, parse_flag, parse_priority, parse_runtime
+from agent.policy.workload import SHARED_DAEMONS, Priority, Workload, parse_flag, parse_priority, parse_runtime
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -20,8 +20,7 @@ HOLD_LABEL = PREFIX + "hold"
 AGENT_LABEL = ("app.kubernetes.io/name", "llmkube-watchdog")
 ANNOTATIONS = ("priority", "eviction-protection", "runtime", "device-memory")
 
-# One daemon serves every model on the node, so stopping it stops them all.
-_SHARED_DAEMON = re.compile(r"(?:^|[/\s])(ollama|omlx)(?=$|[/:@\s])")
+_SHARED_DAEMON = re.compile(rf"(?:^|[/\s])({'|'.join(SHARED_DAEMONS)})(?=$|[/:@\s])")
 
 
 def labels(resource: Json) -> dict[str, str]:

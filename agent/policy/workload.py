@@ -20,6 +20,8 @@ class Priority(StrEnum):
 
 _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+# One daemon serves every model on the node, so stopping it stops them all.
+SHARED_DAEMONS = ("ollama", "omlx")
 _RUNTIME_SPELLINGS = {"llama.cpp": "llamacpp", "llama-cpp": "llamacpp", "llama-server": "llamacpp"}
 
 
@@ -28,14 +30,13 @@ class Size:
     resident_bytes: int  # each page once, shared memory and memory-backed volumes included
     mapped_bytes: int = 0  # the part of it that is mapped files, which the kernel counts as available
     rss_bytes: int | None = None  # summed over its processes; only reported
-    stalled: bool = False  # waiting for memory at its own limit
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
     key: str  # never reused: a pod's UID, or a PID with its start time
     name: str  # shared by replicas; what metrics and blocks show
-    namespace: str = ""
+    namespace: str = ""  # only a pod has one
     instance: str = ""  # the pod's name, or "pid N"
     group: str = ""  # what a block keeps away; empty if nothing would bring the workload back
     priority: Priority = Priority.NORMAL

@@ -1,0 +1,24 @@
+"""What the loop needs of a host or a cluster."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from agent.jobs import Job
+from agent.policy.decide import Step
+from agent.policy.eviction import Eviction, Outcome
+from agent.policy.snapshot import Inventory
+
+
+class Backend(Protocol):
+    @property
+    def jobs(self) -> list[Job]:
+        """Its background work."""
+
+    def inventory(self) -> Inventory:
+        """The workloads, from what is known already. It never waits."""
+
+    def evict(self, eviction: Eviction, is_still_needed: Callable[[], bool]) -> Outcome:
+        """Checks the victim again, blocks it and stops it. Only the evictor calls this, and it may wait."""
+
+    def follow(self, step: Step) -> None:
+        """Takes note of the new state, for its jobs to act on. It never waits."""

@@ -1,0 +1,89 @@
+"""The settings as flags, and their three sources put together."""
+
+import argparse
+import difflib
+import os
+from collections.abc import Container
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic_settings import EnvSettingsSource, SettingsError
+
+from agent.documents import read_documents
+from agent.policy.errors import UserError
+from agent.policy.quantity import MIB
+from agent.settings import ENV_PREFIX, Settings, by_field_name
+
+MAX_CONFIG_BYTES = MIB
+
+
+def add_settings(parser: argparse.ArgumentParser, only: Container[str] = Settings.model_fields) -> None:
+    for name, field in Settings.model_fields.items():
+        if name == "workloads" or name not in only:
+            continue
+        is_flag = field.annotation is bool
+        default = {True: "on", False: "off"}[field.default] if is_flag else field.default
+        parser.add_argument(
+            _flag(name),
+            default=argparse.SUPPRESS,
+            help=(f"{field.description} (default: {default})" if default else f"{field.description}").replace(
+                "%", "%%"
+            ),
+            metavar="BOOL" if is_flag else "VALUE",
+            nargs="?" if is_flag else None,
+            const="true" if is_flag else None,
+        )
+        if is_flag:
+            negation = "--no-" + _flag(name).removeprefix("--")
+            hidden = argparse.SUPPRESS
+            parser.add_argument(negation, dest=name, action="store_const", const="false", default=hidden, help=hidden)
+
+
+def load_settings(args: argparse.Namespace) -> Settings:
+    flags = {name: value for name, value in vars(args).items() if name in Settings.model_fields and value is not None}
+    environment = _environment()
+    path = (environment | flags).get("config", "").strip()
+    file = _file(path) if path else {}
+    try:
+        return Settings(**file | environment | flags)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        message = str(error["ctx"]["error"]) if error["type"] == "value_error" else error["msg"].lower()
+        if not error["loc"]:
+            raise UserError(message) from None
+        name, *rest = error["loc"]
+        name = str(name)
+        origin = f"{path}: {to_camel(name)}"
+        origin = _flag(name) if name in flags else ENV_PREFIX + name.upper() if name in environment else origin
+        inside = "".join(f"[{part}]" if isinstance(part, int) else f".{to_camel(part)}" for part in rest)
+        given = f", not {error['input']!r}" if error["type"] not in ("value_error", "missing") else ""
+        raise UserError(f"{origin}{inside}: {message}{given[:80]}") from None
+
+
+def _environment() -> dict[str, Any]:
+    # Others use this prefix too, systemd for one. But a misspelt WATCHDOG_DRY_RUN must not go unnoticed.
+    for variable in os.environ:
+        name = variable.lower().removeprefix(ENV_PREFIX.lower())
+        if name != variable.lower() and name not in Settings.model_fields:
+            for near in difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.85):
+                raise UserError(f"unknown variable {variable}; did you mean {ENV_PREFIX}{near.upper()}?")
+    try:
+        return EnvSettingsSource(Settings)()
+    except SettingsError:
+        raise UserError(f"{ENV_PREFIX}WORKLOADS is not valid JSON") from None
+
+
+def _file(path: str) -> dict[str, Any]:
+    documents = [each for each in read_documents(path, MAX_CONFIG_BYTES) if each is not None]
+    if len(documents) > 1:
+        raise UserError(f"{path}: holds {len(documents)} documents, and a config file is one")
+    try:
+        values = by_field_name(documents[0], Settings) if documents else {}
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

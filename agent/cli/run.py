@@ -1,0 +1,46 @@
+"""`run`: the agent itself."""
+
+import argparse
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from agent.cli.flags import add_settings, load_settings
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Each flag is also a variable, such as WATCHDOG_DRY_RUN, and a key in the file, such as dryRun."
+    add_settings(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        _serve(args)
+    return 0
+
+
+def _serve(args: argparse.Namespace) -> None:
+    settings = load_settings(args)
+    # structlog imports rich if it can, for tracebacks that the agent does not want and has no memory for.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    from agent.report.logs import LogWriter, log, log_changes
+    from agent.wiring import Agent
+
+    writer = LogWriter(settings.log_level, settings.log_format)
+    agent = Agent(settings, [log_changes])
+    eviction = "a dry run" if settings.dry_run else "on" if settings.eviction_enabled else "off"
+    message = f"watching in {settings.mode} mode, on port {agent.server.port}; eviction is {eviction}"
+    log.info("started", message=message, mode=settings.mode.value, port=agent.server.port)
+    writer.job.start()
+    try:
+        agent.start(writer.job)
+        while True:
+            time.sleep(3600)
+    finally:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_IGN)
+        agent.stop()
+        log.info("stopped", message="stopped")
+        writer.flush()

@@ -1,0 +1,120 @@
+"""Host mode: the workloads are process trees."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from agent.host.signals import is_alive
+from agent.host.sizes import TreeSizes
+from agent.host.stopper import Stopper
+from agent.host.trees import Forest, Tree
+from agent.jobs import Clock, Job
+from agent.node.files import ReadError, read
+from agent.node.processes import can_see_others
+from agent.policy.decide import Step
+from agent.policy.eviction import Eviction, Outcome, Result
+from agent.policy.level import Level
+from agent.policy.matching import Entry
+from agent.policy.snapshot import Inventory, Memory
+from agent.policy.workload import Workload
+
+# Soon enough to catch a respawn before it has loaded its model.
+ALERT_SCAN_SECONDS = 0.5
+_CGROUP = re.compile(r"^\d+:memory:(/.+)$|^0::(/.+)$", re.MULTILINE)
+
+
+class HostBackend:
+    """Also the sampler's `Sizer`, since it is what knows each workload's processes."""
+
+    def __init__(
+        self,
+        *,
+        entries: Sequence[Entry],
+        discover: bool,
+        proc_root: str,
+        cgroup_root: str,
+        interval: float,
+        memory: Callable[[], Memory],
+        on_change: Callable[[], None],
+        clock: Clock,
+    ) -> None:
+        self._proc_root, self._cgroup_root, self._interval = proc_root, cgroup_root, interval
+        self._on_change, self._clock = on_change, clock
+        self._groups = {entry.group for entry in entries}
+        self._is_looking = discover or bool(entries)
+        self._forest = Forest(entries, discover, clock)
+        self._sizes = TreeSizes(proc_root)
+        self._stopper = Stopper(self._forest, memory, on_change, clock)
+        self._scanned: list[Tree] = []
+        self._offered: dict[str, Tree] = {}
+        self._evictions: tuple[Eviction, ...] = ()
+        self._alert = False
+        self._scanner = Job("process scan", self._scan)
+        self._scan()
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [self._scanner, self._stopper.job]
+
+    def inventory(self) -> Inventory:
+        stopping = self._stopper.stopping()
+        leaving = {process.pid for tree in stopping for process in tree.processes}
+        running = [
+            each for each in self._scanned if each.processes[0].pid not in leaving and is_alive(each.processes[0])
+        ]
+        self._offered = {tree.workload.key: tree for tree in (*running, *stopping)}
+        # A block ends with the config entry that it was for.
+        orphaned = (e for e in self._evictions if e.victim.group.startswith("entry:") and not e.forgotten)
+        ended = tuple(each.id for each in orphaned if each.victim.group not in self._groups)
+        return Inventory(tuple(tree.workload for tree in self._offered.values()), ended=ended)
+
+    def measure(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], str]:
+        sizes = self._sizes.sizes([self._offered[each.key] for each in workloads])
+        sized = tuple(replace(each, size=size) for each, size in zip(workloads, sizes, strict=True))
+        if self._is_looking and not any(sizes) and (any(not w.terminating for w in sized) or not can_see_others()):
+            return sized, f"other processes cannot be read under {self._proc_root}; is it the host's, without hidepid?"
+        return sized, ""
+
+    def cgroups_of(self, workloads: tuple[Workload, ...]) -> Iterable[tuple[str, str]]:
+        for workload in workloads:
+            with suppress(ReadError):
+                content = read(f"{self._proc_root}/{self._offered[workload.key].processes[0].pid}/cgroup") or b""
+                if found := _CGROUP.search(content.decode(errors="surrogateescape")):
+                    yield workload.key, self._cgroup_root + (found[1] or found[2])
+
+    def evict(self, eviction: Eviction, is_still_needed: Callable[[], bool]) -> Outcome:
+        victim = eviction.victim
+        if any(each.workload.key == victim.key for each in self._stopper.stopping()):
+            return Outcome(eviction.id, Result.CANCELLED, "it is stopping already")
+        known = self._offered.get(victim.key)
+        tree = self._forest.reread(known) if known else None
+        if (
+            not tree
+            or tree.workload.protected
+            or (tree.workload.group, tree.workload.runtime) != (victim.group, victim.runtime)
+        ):
+            self._scanner.wake()
+            return Outcome(eviction.id, Result.CANCELLED, "it has exited or changed")
+        if not is_still_needed():
+            return Outcome(eviction.id, Result.CANCELLED, "memory has recovered")
+        try:
+            self._stopper.stop(tree, eviction.grace_seconds)
+        except PermissionError as error:
+            return Outcome(eviction.id, Result.DENIED, str(error))
+        return Outcome(eviction.id, Result.ACCEPTED, f"{victim.title} ({victim.instance})")
+
+    def follow(self, step: Step) -> None:
+        self._evictions = step.state.ledger.evictions
+        alert = step.state.pressure.level > Level.NORMAL or any(each.blocking for each in self._evictions)
+        was_alert, self._alert = self._alert, alert
+        if alert and not was_alert and not step.decision.eviction:
+            self._scanner.wake()
+
+    def _scan(self) -> float:
+        trees = self._forest.scan() if self._is_looking else []
+        self._sizes.measure_sharing(trees, self._clock())
+        before, self._scanned = self._scanned, trees
+        if [tree.workload for tree in before] != [tree.workload for tree in trees]:
+            self._on_change()
+        return min(self._interval, ALERT_SCAN_SECONDS) if self._alert else self._interval

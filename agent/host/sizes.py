@@ -1,0 +1,74 @@
+"""Resident memory of process trees: their RSS, less the pages that would be counted more than once."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from agent.host.trees import Tree
+from agent.node.files import Table
+from agent.node.processes import UNREADABLE
+from agent.policy.quantity import KIB, MIB
+from agent.policy.workload import Size
+
+_ROLLUP = Table("Rss Pss", "Pss_File Locked")
+REMEASURE_SECONDS = 60.0
+SHARED_STEP_BYTES = 16 * MIB
+
+
+@dataclass(frozen=True, slots=True)
+class _Sharing:
+    shared_bytes: int = 0  # file and shared memory pages, when it was measured
+    duplicate_bytes: int = 0  # the part of its RSS that other processes answer for
+    mapped_bytes: int = 0
+
+
+class TreeSizes:
+    def __init__(self, proc_root: str) -> None:
+        self._proc_root = proc_root
+        self._sharing: dict[int, _Sharing] = {}
+        self._signature: dict[int, int] = {}
+        self._measured_at = 0.0
+
+    def measure_sharing(self, trees: Sequence[Tree], now: float) -> None:
+        """The kernel walks every page for this, so it is done in the background, and seldom unless something moved."""
+        shared = {pid: figures[1] for tree in trees for pid, figures in _figures(tree).items()}
+        signature = {pid: size // SHARED_STEP_BYTES for pid, size in shared.items()}
+        if signature == self._signature and now - self._measured_at < REMEASURE_SECONDS:
+            return
+        sharing = {}
+        for pid, size in shared.items():
+            with suppress(*UNREADABLE):
+                if kib := _ROLLUP.read(f"{self._proc_root}/{pid}/smaps_rollup"):
+                    mapped = max(0, kib["Pss_File"] - kib["Locked"]) * KIB
+                    sharing[pid] = _Sharing(size, (kib["Rss"] - kib["Pss"]) * KIB, mapped)
+        self._sharing, self._signature, self._measured_at = sharing, signature, now
+
+    def sizes(self, trees: Sequence[Tree]) -> list[Size | None]:
+        """From RSS as it is now. None for a tree in which no process can be read."""
+        figures = [_figures(tree) for tree in trees]
+        known = {pid: self._sharing.get(pid, _Sharing()) for tree in figures for pid in tree}
+        unmeasured = {
+            pid: max(0, shared - known[pid].shared_bytes) for tree in figures for pid, (_, shared) in tree.items()
+        }
+        # Shared pages that have not been measured may all be the same ones, so together they count as the largest.
+        doubt = 1 - max(unmeasured.values(), default=0) / max(1, sum(unmeasured.values()))
+
+        def size(tree: dict[int, tuple[int, int]]) -> Size:
+            parts = (rss - known[pid].duplicate_bytes - doubt * unmeasured[pid] for pid, (rss, _) in tree.items())
+            resident = int(sum(max(0, part) for part in parts))
+            mapped = min(resident, sum(known[pid].mapped_bytes for pid in tree))
+            return Size(resident, mapped, sum(rss for rss, _ in tree.values()))
+
+        return [size(tree) if tree else None for tree in figures]
+
+
+def _figures(tree: Tree) -> dict[int, tuple[int, int]]:
+    """The RSS of each process, and the part of it that could be shared."""
+    figures = {}
+    for process in tree.processes:
+        with suppress(*UNREADABLE):
+            memory = process.memory_info()
+            figures[process.pid] = (memory.rss, memory.shared if psutil.LINUX else 0)
+    return figures

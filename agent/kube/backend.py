@@ -1,0 +1,103 @@
+"""Kubernetes mode: the workloads are this node's pods."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from agent.jobs import Clock, Job
+from agent.kube.api import Api
+from agent.kube.blocks import Blocks
+from agent.kube.conditions import PodConditions
+from agent.kube.events import Events
+from agent.kube.evict import evict
+from agent.kube.holds import Holds
+from agent.kube.objects import condition, service_of_workload
+from agent.kube.options import Options
+from agent.kube.services import MAX_WATCHES
+from agent.kube.workloads import Workloads, node_mirror
+from agent.policy.changes import Change
+from agent.policy.conditions import of_node
+from agent.policy.config import Policy
+from agent.policy.decide import Step
+from agent.policy.eviction import Eviction, Outcome, Stage
+from agent.policy.snapshot import Inventory
+
+REQUEST_SECONDS = 5.0
+_EVICTED = "EvictionByEvictionAPI"
+
+
+class KubeBackend:
+    def __init__(self, options: Options, policy: Policy, on_change: Callable[[], None], clock: Clock) -> None:
+        """Raises a UserError if the cluster cannot be reached."""
+        api = Api(options.kubeconfig or None, timeout=REQUEST_SECONDS, connections=MAX_WATCHES + 16)
+        options = replace(options, hold_namespace=options.hold_namespace or api.namespace)
+        self._options, self._policy, self._clock = options, policy, clock
+        # The evictor has a connection of its own, kept open, so that it never waits for a handshake.
+        self._urgent = Api(options.kubeconfig or None, timeout=REQUEST_SECONDS, connections=2)
+        self._workloads = Workloads(api, options, on_change, clock)
+        self._mirrors = [self._workloads.pods]
+        if options.namespace not in ("", options.hold_namespace):
+            self._mirrors.append(node_mirror(api, options, options.hold_namespace, on_change))
+        self._holds = Holds(api, self._mirrors[-1], options, clock)
+        self._blocks = Blocks(api, self._holds, self._workloads.services, options, clock)
+        self._conditions = PodConditions(api, self._workloads, self._holds, options, clock)
+        self._events = Events(api, self._workloads.services, options.node_name)
+        self._evictions: tuple[Eviction, ...] = ()
+        self._readiness = Job("eviction connection", self._stay_ready)
+        for mirror in self._mirrors:
+            mirror.load()
+        self._workloads.job.turn()
+        if policy.may_act:
+            self._readiness.turn()
+
+    @property
+    def jobs(self) -> list[Job]:
+        reading = [*(mirror.job for mirror in self._mirrors), *self._workloads.services.jobs, self._workloads.job]
+        reporting = [self._conditions.job, self._conditions.services.job, self._events.job]
+        return reading + reporting + ([self._blocks.job, self._readiness] if self._policy.may_act else [])
+
+    def inventory(self) -> Inventory:
+        inventory = self._workloads.inventory()
+        failure = self._mirrors[-1].failure
+        stray = [
+            f"hold {pod['metadata']['name']} is left alone until it expires: {why}"
+            for pod, record in self._holds.on_node()
+            if (why := "eviction is off" if not self._policy.may_act else "" if record else "its record cannot be read")
+        ]
+        stale = inventory.stale or (failure and f"this node's holds cannot be watched: {failure}")
+        inventory = replace(inventory, stale=stale, notes=(*inventory.notes, *stray))
+        if not self._policy.may_act:
+            return inventory
+        return self._blocks.add_to(replace(inventory, found=self._unheld_evictions(inventory)))
+
+    def evict(self, eviction: Eviction, is_still_needed: Callable[[], bool]) -> Outcome:
+        return evict(self._urgent, self._workloads, self._holds, eviction, is_still_needed)
+
+    def follow(self, step: Step) -> None:
+        self._evictions = step.state.ledger.evictions
+        self._workloads.also_wanted = frozenset(key for e in self._evictions if (key := service_of_workload(e.victim)))
+        self._blocks.follow(self._evictions)
+
+    def report(self, step: Step, changes: Sequence[Change]) -> None:
+        self._conditions.want(of_node(self._options.node_name, step, self._policy), step.state.ledger.evictions)
+        self._events.report(step, changes)
+
+    def _unheld_evictions(self, inventory: Inventory) -> tuple[Eviction, ...]:
+        """A pod with no controller gets no hold, so only its short grace period shows that an agent evicted it."""
+        known, found = {each.victim.key for each in self._evictions}, []
+        for victim in inventory.workloads:
+            pod = victim.terminating and not victim.group and self._workloads.pods.objects.get(victim.key)
+            if pod and victim.key not in known and condition(pod, "DisruptionTarget").get("reason") == _EVICTED:
+                grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+                if grace <= self._policy.max_grace_period:
+                    now = self._clock()
+                    found.append(
+                        Eviction(id=victim.key, victim=victim, at=now, grace_seconds=grace, stage=Stage.STOPPING)
+                    )
+        return tuple(found)
+
+    def _stay_ready(self) -> float:
+        if self._options.hold_owner:
+            self._holds.read_owner(self._urgent)
+        else:
+            self._urgent.get("/version")
+        return self._options.refresh_seconds / 2  # the API server closes a connection that idles for 90 s

@@ -1,0 +1,159 @@
+"""Writes the MemoryPressure condition on this node's pods and holds, and from those on their InferenceServices."""
+
+from agent.jobs import WHEN_WOKEN, Clock, Job
+from agent.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError, for_each, path
+from agent.kube.hold_pod import WORKLOAD_LABEL, is_hold
+from agent.kube.holds import Holds
+from agent.kube.objects import (
+    ServiceKey,
+    condition,
+    conditions,
+    format_time,
+    has_finished,
+    is_running,
+    pod_path,
+    service_of_pod,
+    service_of_workload,
+    uid,
+)
+from agent.kube.options import Options
+from agent.kube.workloads import Workloads
+from agent.policy.conditions import TYPE, Condition, of_block, worst
+from agent.policy.eviction import Eviction, Stage
+from agent.policy.pods import SERVICE_LABEL, Json
+from agent.policy.text import digest
+
+MAX_ROUNDS = 5
+Facts = frozenset[tuple[str, Condition]]  # what this node's pods and holds of one service show, by UID
+
+
+class PodConditions:
+    """Runs when the wanted state changes, and once a tick in case someone else has changed what is shown."""
+
+    def __init__(self, api: Api, workloads: Workloads, holds: Holds, options: Options, clock: Clock) -> None:
+        self._api, self._workloads, self._holds, self._options, self._clock = api, workloads, holds, options, clock
+        self._wanted: tuple[Condition, tuple[Eviction, ...]] | None = None
+        self._written: dict[str, tuple[str, Json]] = {}  # until the watch shows it: the version before, and our write
+        self.services = ServiceConditions(api, workloads, options, clock)
+        self.job = Job("pod conditions", self._sync)
+
+    def want(self, node: Condition, evictions: tuple[Eviction, ...]) -> None:
+        if self._wanted != (node, evictions):
+            self._wanted = (node, evictions)
+            self.job.wake()
+
+    def _sync(self) -> float:
+        if not (wanted := self._wanted):
+            return WHEN_WOKEN
+        node, evictions = wanted
+        if any(each.stage == Stage.REQUESTED for each in evictions):
+            return 0.1  # the eviction goes first
+        # A hold shows Evicted only once the eviction was accepted, and every agent can read that.
+        blocks = {each.id: each for each in evictions if each.blocking and each.accepted}
+        targets = [
+            (pod, of_block(self._options.node_name, blocks[record.id]), service_of_workload(record.victim))
+            for pod, record in self._holds.on_node()
+            if record and record.id in blocks
+        ]
+        targets += [(pod, node, service_of_pod(pod)) for pod in self._workloads.managed_pods() if is_running(pod)]
+        self._written = {uid(pod): self._written[uid(pod)] for pod, _, _ in targets if uid(pod) in self._written}
+        try:
+            for_each((each for each in targets if self._wanted is wanted), lambda each: self._write(*each[:2]))
+        finally:
+            facts: dict[ServiceKey, Facts] = {
+                key: frozenset() for each in evictions if (key := service_of_workload(each.victim))
+            }
+            for pod, _, key in targets:
+                if key:
+                    facts[key] = facts.get(key, frozenset()) | {(uid(pod), _parse(self._shown(pod)))}
+            self.services.want(facts)
+        return self._options.memory_watchdog_interval
+
+    def _shown(self, pod: Json) -> Json:
+        version, written = self._written.get(uid(pod), ("", {}))
+        return written if version == pod["metadata"]["resourceVersion"] else condition(pod, TYPE)
+
+    def _write(self, pod: Json, wanted: Condition) -> None:
+        shown = self._shown(pod)
+        if _parse(shown) == wanted:
+            return
+        updated = _updated(shown, wanted, self._clock())
+        try:
+            # A strategic merge leaves the other conditions alone. The UID spares a new pod of the same name.
+            patch = {"metadata": {"uid": uid(pod)}, "status": {"conditions": [updated]}}
+            self._api.request("PATCH", pod_path(pod, "status"), patch, content_type=STRATEGIC_PATCH)
+        except ApiError as error:
+            if error.status not in (404, 409, 422):
+                raise
+        self._written[uid(pod)] = (pod["metadata"]["resourceVersion"], updated)
+
+
+class ServiceConditions:
+    """A service shows the worst of its pods and holds on all nodes. A change on this node has it worked out."""
+
+    def __init__(self, api: Api, workloads: Workloads, options: Options, clock: Clock) -> None:
+        self._api, self._services, self._options, self._clock = api, workloads.services, options, clock
+        self._facts: dict[ServiceKey, Facts] = {}
+        self._done: dict[ServiceKey, tuple[Facts, str]] = {}  # what it was last worked out from, and at which version
+        self.job = Job("service conditions", self._sync)
+
+    def want(self, facts: dict[ServiceKey, Facts]) -> None:
+        self._facts = facts
+        self.job.wake()
+
+    def _sync(self) -> float:
+        facts = self._facts
+        for_each([*{**self._done, **facts}], lambda key: self._sync_one(key, facts.get(key)))
+        return WHEN_WOKEN
+
+    def _sync_one(self, key: ServiceKey, facts: Facts | None) -> None:
+        if facts is None:  # its last pod or hold has left this node
+            self._derive(key)
+            del self._done[key]
+            return
+        if not (cached := self._services.get(key)):
+            return
+        version, shown = cached["metadata"]["resourceVersion"], condition(cached, TYPE)
+        done_facts, done_version = self._done.get(key, (None, ""))
+        # Another writer may have dropped the condition, or put an old one back.
+        is_understated = not shown or _parse(shown).severity < worst(each for _, each in facts).severity
+        if facts != done_facts or (is_understated and version != done_version):
+            self._derive(key)
+            self._done[key] = (facts, version)
+
+    def _derive(self, key: ServiceKey) -> None:
+        """Looks again after a write: an agent that saw nothing to change did not move the resourceVersion."""
+        for _ in range(MAX_ROUNDS):
+            if not (service := self._api.find(key.path())):
+                return
+            shown, wanted = condition(service, TYPE), self._worst(key)
+            if _parse(shown) == wanted:
+                return
+            # A custom resource takes only a merge patch, which replaces the list; hence the resourceVersion.
+            others = [each for each in conditions(service) if each is not shown]
+            patch = {
+                "metadata": {"resourceVersion": service["metadata"]["resourceVersion"]},
+                "status": {"conditions": [*others, _updated(shown, wanted, self._clock())]},
+            }
+            try:
+                self._api.request("PATCH", key.path("status"), patch, content_type=MERGE_PATCH)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+        raise ApiError(f"the status of InferenceService {key.namespace}/{key.name} keeps changing", 409)
+
+    def _worst(self, key: ServiceKey) -> Condition:
+        pods = self._api.items(path("v1", "pods", key.namespace), labelSelector=f"{SERVICE_LABEL}={key.name}")
+        holds_path = path("v1", "pods", self._options.hold_namespace)
+        holds = self._api.items(holds_path, labelSelector=f"{WORKLOAD_LABEL}={digest(key.group)}")
+        alive = (*filter(is_running, pods), *(each for each in holds if is_hold(each) and not has_finished(each)))
+        return worst(_parse(condition(each, TYPE)) for each in alive)
+
+
+def _parse(shown: Json) -> Condition:
+    return Condition(*(shown.get(field, "") for field in Condition._fields))
+
+
+def _updated(shown: Json, wanted: Condition, now: float) -> Json:
+    since = shown.get("lastTransitionTime") if shown.get("status") == wanted.status else None
+    return {"type": TYPE, **wanted._asdict(), "lastTransitionTime": since or format_time(now)}

@@ -1,0 +1,95 @@
+"""One eviction: read the victim again, place the hold, and ask the Eviction API."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import structlog
+
+from agent.kube import controllers, replacements
+from agent.kube.api import Api, ApiError
+from agent.kube.holds import Holds
+from agent.kube.objects import is_running, pod_path, service_of_pod, uid
+from agent.kube.workloads import Workloads
+from agent.policy.eviction import Eviction, Hold, Outcome, Result
+from agent.policy.pods import Json, is_managed
+from agent.policy.workload import Workload
+
+log = structlog.get_logger()
+
+
+class _Stop(Exception):  # noqa: N818
+    def __init__(self, result: Result, detail: str) -> None:
+        self.result, self.detail = result, detail
+
+
+def evict(
+    api: Api, workloads: Workloads, holds: Holds, eviction: Eviction, is_still_needed: Callable[[], bool]
+) -> Outcome:
+    """A hold that turns out to be needless is removed by the hold keeper, so that the next choice does not wait."""
+    try:
+        pod, service = _read_again(api, workloads, eviction.victim)
+        hold = _place_hold(api, holds, eviction, pod, service) if eviction.blocking else Hold()
+        if not is_still_needed():
+            raise _Stop(Result.CANCELLED, "memory has recovered")
+    except _Stop as stop:
+        return Outcome(eviction.id, stop.result, stop.detail)
+    except ApiError as error:
+        result = Result.FAILED if error.is_outage else Result.DENIED
+        return Outcome(eviction.id, result, str(error), retry_after_seconds=error.retry_after_seconds)
+    try:
+        options = {"preconditions": {"uid": uid(pod)}, "gracePeriodSeconds": int(eviction.grace_seconds)}
+        replacements.evict(api, pod, options)
+    except ApiError as error:
+        return Outcome(eviction.id, _meaning(error), str(error), hold, error.retry_after_seconds)
+    return Outcome(eviction.id, Result.ACCEPTED, hold=hold)
+
+
+def _read_again(api: Api, workloads: Workloads, victim: Workload) -> tuple[Json, Json | None]:
+    """A watch can hang without a sound, and the victim may have become protected since."""
+    cached = workloads.pods.objects.get(victim.key)
+    pod = cached and api.find(pod_path(cached))
+    if cached:
+        workloads.pods.correct(cached, pod)
+    if not pod or uid(pod) != victim.key or not is_running(pod) or not is_managed(pod):
+        raise _Stop(Result.CANCELLED, "it is gone, going or no longer managed")
+    key = service_of_pod(pod)
+    service = workloads.services.read(api, key) if key else None
+    now = workloads.describe(pod, service)[0]
+    if not now.policy_known:
+        raise _Stop(Result.DENIED, "its InferenceService does not exist")
+    if now.protected or (now.priority, now.runtime or victim.runtime) != (victim.priority, victim.runtime):
+        raise _Stop(Result.CANCELLED, "its policy has changed")
+    return pod, service
+
+
+def _place_hold(api: Api, holds: Holds, eviction: Eviction, pod: Json, service: Json | None) -> Hold:
+    """A hold that cannot be placed does not stop the eviction."""
+    hold, controller = Hold(), None
+    try:
+        found = controllers.lineage(api, pod)
+        controller = found.controller
+        hold = Hold(False, found.path, controllers.revision(service, controller))
+    except ApiError as error:
+        log.warning("controller_unreadable", message=str(error))
+    if not (selector := controllers.selector(service_of_pod(pod), controller)):
+        return hold
+    try:
+        holds.place(api, replace(eviction, hold=hold), selector)
+    except ApiError as error:
+        if error.body.get("reason") == "AlreadyExists":
+            raise _Stop(Result.CANCELLED, "it has a hold already, from another agent or an earlier try") from None
+        log.warning("hold_refused", message=str(error))
+        return hold
+    return replace(hold, placed=True)
+
+
+def _meaning(error: ApiError) -> Result:
+    # A spent budget is a 429, as throttling is, and a pod under two budgets is a 500.
+    causes = [cause.get("reason") for cause in (error.body.get("details") or {}).get("causes") or ()]
+    if "DisruptionBudget" in causes or "more than one PodDisruptionBudget" in str(error):
+        return Result.PDB_BLOCKED
+    if error.status in (404, 409):
+        return Result.CANCELLED
+    if error.sent and error.status in (0, 500, 502, 504):
+        return Result.UNKNOWN
+    return Result.FAILED if error.is_outage else Result.DENIED

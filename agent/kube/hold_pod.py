@@ -1,0 +1,91 @@
+"""The hold: a tiny pod on this node whose anti-affinity keeps one workload away. It also carries the block's record."""
+
+import json
+import math
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from agent.kube.objects import is_terminating
+from agent.kube.options import Options
+from agent.policy.eviction import Eviction
+from agent.policy.pods import HOLD_LABEL, PREFIX, Json, labels
+from agent.policy.text import digest
+
+WORKLOAD_LABEL = PREFIX + "workload"
+RECORD_ANNOTATION = PREFIX + "eviction"
+FORMAT_VERSION = 1
+PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
+NOBODY = 65532
+
+_EVICTION = TypeAdapter(Eviction)
+
+
+def hold_pod(eviction: Eviction, selector: Json, generation: int, owner: Json | None, options: Options) -> Json:
+    """The name follows from the victim, so of two agents that choose it at once only one can go on."""
+    victim = eviction.victim
+    record = _EVICTION.dump_python(replace(eviction, hold=replace(eviction.hold, placed=True)))
+    term = {"labelSelector": selector, "namespaces": [victim.namespace], "topologyKey": "kubernetes.io/hostname"}
+    container = {
+        "name": "hold",
+        "image": options.hold_image or PAUSE_IMAGE,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["sleep", str(2**31 - 1)] if options.hold_image else None,
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": f"llmkube-hold-{digest(victim.key)}-{generation}",
+            "labels": {HOLD_LABEL: "true", WORKLOAD_LABEL: digest(victim.group)},
+            "annotations": {RECORD_ANNOTATION: json.dumps({"version": FORMAT_VERSION, "eviction": record})},
+            "ownerReferences": [owner] if owner else [],
+        },
+        "spec": {
+            "nodeName": options.node_name,
+            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}},
+            # It requests nothing and tolerates everything, or a full node would turn it away.
+            "tolerations": [{"operator": "Exists"}],
+            "priorityClassName": options.hold_priority_class,
+            "activeDeadlineSeconds": math.ceil(options.hold_ttl),
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": NOBODY,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [container],
+        },
+    }
+
+
+def is_hold(pod: Json) -> bool:
+    return labels(pod).get(HOLD_LABEL) == "true" and not is_terminating(pod)
+
+
+def record_of(hold: Json) -> Eviction | None:
+    """None if this release cannot read it."""
+    try:
+        document = json.loads(hold["metadata"]["annotations"][RECORD_ANNOTATION])
+        return _EVICTION.validate_python(document["eviction"]) if document["version"] == FORMAT_VERSION else None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def generation_of(hold: Json) -> int:
+    suffix = hold["metadata"]["name"].rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0
+
+
+def selector_of(hold: Json) -> Json | None:
+    anti_affinity = hold["spec"].get("affinity", {}).get("podAntiAffinity", {})
+    terms = anti_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or [{}]
+    selector: Json | None = terms[0].get("labelSelector")
+    return selector

@@ -1,0 +1,86 @@
+"""Small facts of Kubernetes objects, as plain JSON."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from agent.kube.api import SERVICES_VERSION, path
+from agent.policy.pods import Json, service_name
+from agent.policy.workload import Workload
+
+_SERVICE_GROUP = "InferenceService"
+_OPERATORS = {
+    "In": "{key} in ({values})",
+    "NotIn": "{key} notin ({values})",
+    "Exists": "{key}",
+    "DoesNotExist": "!{key}",
+}
+
+
+class ServiceKey(NamedTuple):
+    namespace: str
+    name: str
+
+    def path(self, subresource: str = "") -> str:
+        return path(SERVICES_VERSION, "inferenceservices", self.namespace, self.name, subresource)
+
+    @property
+    def group(self) -> str:
+        return f"{_SERVICE_GROUP}/{self.namespace}/{self.name}"
+
+
+def service_of_pod(pod: Json) -> ServiceKey | None:
+    return ServiceKey(pod["metadata"]["namespace"], name) if (name := service_name(pod)) else None
+
+
+def service_of_workload(workload: Workload) -> ServiceKey | None:
+    key = ServiceKey(workload.namespace, workload.name)
+    return key if workload.group == key.group else None
+
+
+def pod_path(pod: Json, subresource: str = "") -> str:
+    return path("v1", "pods", pod["metadata"]["namespace"], pod["metadata"]["name"], subresource)
+
+
+def uid(resource: Json) -> str:
+    return str(resource["metadata"]["uid"])
+
+
+def phase(pod: Json) -> str:
+    return str(pod.get("status", {}).get("phase", ""))
+
+
+def is_terminating(resource: Json) -> bool:
+    return "deletionTimestamp" in resource["metadata"]
+
+
+def is_running(pod: Json) -> bool:
+    return phase(pod) == "Running" and not is_terminating(pod)
+
+
+def has_finished(pod: Json) -> bool:
+    return phase(pod) in ("Succeeded", "Failed")
+
+
+def condition(resource: Json, kind: str) -> Json:
+    """Empty if it has none of that type."""
+    return next((each for each in conditions(resource) if each.get("type") == kind), {})
+
+
+def conditions(resource: Json) -> list[Json]:
+    return (resource.get("status") or {}).get("conditions") or []
+
+
+def selector_text(selector: Json) -> str:
+    """A LabelSelector as a query parameter."""
+    terms = [f"{key}={value}" for key, value in (selector.get("matchLabels") or {}).items()]
+    for each in selector.get("matchExpressions") or ():
+        terms.append(_OPERATORS[each["operator"]].format(key=each["key"], values=",".join(each.get("values") or ())))
+    return ",".join(terms)
+
+
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def format_time(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,21 @@
+"""The settings of Kubernetes mode. `agent.settings` declares and explains them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    node_name: str
+    kubeconfig: str
+    namespace: str
+    hold_namespace: str
+    hold_image: str
+    hold_ttl: float
+    hold_priority_class: str
+    hold_owner: str
+    memory_watchdog_interval: float
+
+    @property
+    def refresh_seconds(self) -> float:
+        """How long a watch lasts, and so how long a hung one can go unnoticed. A minute at the default tick."""
+        return min(60.0, max(2.0, 12 * self.memory_watchdog_interval))

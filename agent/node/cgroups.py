@@ -1,0 +1,108 @@
+"""The pods' cgroups: v1 or v2, under the cgroupfs or the systemd driver."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from agent.node.files import ReadError, Table, mapped_file_bytes, read_number
+from agent.node.stall import read_stall
+from agent.policy.snapshot import PODS, Limit
+
+# podUID, or kubepods-burstable-podUID.slice with underscores for the UID's dashes.
+_POD = re.compile(r"(?:^|[-/])pod([\w-]+)(?:\.slice)?(?:/|$)", re.MULTILINE)
+NEAR_LIMIT = 0.95
+OWN_STALL = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class _Version:
+    number: int
+    usage: str
+    limit: str
+    keys: tuple[str, str, str, str, str]
+    stat: Table
+
+
+def _version(number: int, usage: str, limit: str, prefix: str, mapped: str) -> _Version:
+    keys = tuple(prefix + key for key in ("active_file", "inactive_file", mapped, "shmem", "unevictable"))
+    active, inactive, mapped, shared, locked = keys
+    stat = Table(f"{active} {inactive}", f"{mapped} {shared} {locked}", separator=" ")
+    return _Version(number, usage, limit, (active, inactive, mapped, shared, locked), stat)
+
+
+_V1 = _version(1, "memory.usage_in_bytes", "memory.limit_in_bytes", "total_", "mapped_file")
+_V2 = _version(2, "memory.current", "memory.max", "", "file_mapped")
+
+
+def pod_uid(cgroup_path: str) -> str:
+    """The pod that a cgroup belongs to, or an empty string."""
+    found = _POD.search(cgroup_path)
+    return found[1].replace("_", "-") if found else ""
+
+
+class Cgroups:
+    def __init__(self, root: str) -> None:
+        is_v1 = os.path.isdir(f"{root}/memory") and not os.path.exists(f"{root}/cgroup.controllers")
+        self.root = f"{root}/memory" if is_v1 else root
+        self.version = _V1 if is_v1 else _V2
+        self.kubepods = ""
+        self.pods: dict[str, str] = {}  # the folder of each UID
+        self.rescan()
+
+    def rescan(self) -> None:
+        """Looks at the top and one level down, where kind and `--cgroup-root` put the pods."""
+        candidates = [f"{self.root}/kubepods", f"{self.root}/kubepods.slice"]
+        for top in _folders(self.root):
+            candidates += [f"{top.path}/kubepods", f"{top.path}/{top.name.removesuffix('.slice')}-kubepods.slice"]
+        # A change of driver leaves the other one's folder behind, empty.
+        trees = [(each, _pods_under(each)) for each in candidates if os.path.isdir(each)]
+        self.kubepods, self.pods = max(trees, key=lambda tree: len(tree[1]), default=("", {}))
+
+    def ceiling(self, host_bytes: int) -> Limit | None:
+        """None unless the pods can meet it before the host runs out."""
+        limit = read_number(f"{self.kubepods}/{self.version.limit}") if self.kubepods else None
+        if not limit or limit >= host_bytes:
+            return None
+        usage = self.usage(self.kubepods)
+        if usage is None:
+            raise ReadError(f"{self.kubepods} has a memory limit and no usage")
+        return Limit(PODS, limit, max(0, limit - usage[0]), usage[1])
+
+    def usage(self, folder: str) -> tuple[int, int] | None:
+        """The bytes that cannot be dropped, and the mapped files among those that can. None if the cgroup is gone."""
+        usage = read_number(f"{folder}/{self.version.usage}")
+        stat = self.version.stat.read(f"{folder}/memory.stat")
+        if usage is None or stat is None:
+            return None
+        active, inactive, mapped, shared, locked = (stat[key] for key in self.version.keys)
+        cache = active + inactive
+        return max(0, usage - cache), mapped_file_bytes(cache=cache, mapped=mapped, shared=shared, locked=locked)
+
+    def stalls_at_own_limit(self, folder: str, host_thrashes: bool) -> bool:
+        """The limit may be the pod's or a container's. v1 has no stall figure of its own, so the host's stands in."""
+        stall = read_stall(f"{folder}/memory.pressure")
+        if not (stall.full_10s >= OWN_STALL if stall else host_thrashes):
+            return False
+        return any(self._is_at_limit(each) for each in (folder, *(child.path for child in _folders(folder))))
+
+    def _is_at_limit(self, folder: str) -> bool:
+        try:
+            usage = read_number(f"{folder}/{self.version.usage}")
+            limits = [read_number(f"{folder}/{name}") for name in (self.version.limit, "memory.high")]
+        except ReadError:
+            return False
+        return usage is not None and any(limit and usage >= NEAR_LIMIT * limit for limit in limits)
+
+
+def _pods_under(kubepods: str) -> dict[str, str]:
+    top = _folders(kubepods)
+    classes = [child for each in top if not pod_uid(each.name) for child in _folders(each.path)]
+    return {uid: each.path for each in (*top, *classes) if (uid := pod_uid(each.name))}
+
+
+def _folders(path: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(path) as entries:
+            return [entry for entry in entries if entry.is_dir()]
+    except OSError:
+        return []

@@ -1,0 +1,52 @@
+"""The host's memory as it really is."""
+
+import psutil
+
+from agent.node.files import ReadError, Table, mapped_file_bytes, read
+from agent.policy.quantity import KIB
+from agent.policy.snapshot import HOST, Limit
+
+# Every use of memory that the kernel accounts for. A GPU driver's share of unified memory is in none of them.
+_EXPLAINED = (
+    "MemFree AnonPages Cached Buffers SwapCached SReclaimable SUnreclaim KernelStack PageTables SecPageTables "
+    "Percpu VmallocUsed Zswap"
+)
+_MEMINFO = Table(
+    "MemTotal MemAvailable",
+    f"{_EXPLAINED} Active(file) Inactive(file) Mapped Shmem Unevictable Hugetlb HugePages_Total Hugepagesize",
+)
+_ARCSTATS = Table("size c_min", separator=r" +\d+ +")
+
+
+class HostMemory:
+    def __init__(self, proc_root: str) -> None:
+        self._meminfo = f"{proc_root}/meminfo"
+        self._arcstats = f"{proc_root}/spl/kstat/zfs/arcstats"
+        self._had_hugepages = False
+
+    def read(self) -> tuple[Limit, int]:
+        """The limit, and the bytes in use that nothing explains."""
+        if not psutil.LINUX:
+            memory = psutil.virtual_memory()
+            return Limit(HOST, memory.total, memory.available), 0
+        # Not through psutil, which knows no hugepages and replaces a true `MemAvailable: 0` with a high estimate.
+        content = read(self._meminfo)
+        if content is None:
+            raise ReadError(f"{self._meminfo} does not exist; is the host's /proc mounted there?")
+        # These lines come last, and a file cut before them would make reserved pages look like used ones.
+        has_hugepages = b"\nHugetlb" in content or b"\nHugepagesize" in content
+        if self._had_hugepages and not has_hugepages:
+            raise ReadError(f"{self._meminfo} is empty or cut short")
+        self._had_hugepages = has_hugepages
+        kib = _MEMINFO.parse(content, self._meminfo)
+        total = (kib["MemTotal"] - max(kib["Hugetlb"], kib["HugePages_Total"] * kib["Hugepagesize"])) * KIB
+        if total <= 0:
+            raise ReadError(f"{self._meminfo} shows no usable memory")
+        # ZFS gives its cache back down to c_min, and MemAvailable does not know.
+        arc = _ARCSTATS.read(self._arcstats) or {"size": 0, "c_min": 0}
+        available = min(total, kib["MemAvailable"] * KIB + max(0, arc["size"] - arc["c_min"]))
+        cache = kib["Active(file)"] + kib["Inactive(file)"]
+        mapped = mapped_file_bytes(cache=cache, mapped=kib["Mapped"], shared=kib["Shmem"], locked=kib["Unevictable"])
+        explained = sum(kib[key] for key in _EXPLAINED.split()) * KIB + arc["size"]
+        unexplained = max(0, min(total - explained, total - available)) if kib["AnonPages"] else 0
+        return Limit(HOST, total, available, mapped * KIB), unexplained

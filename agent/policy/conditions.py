@@ -1,0 +1,46 @@
+"""What the MemoryPressure condition should say."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agent.policy.config import Policy
+from agent.policy.decide import Step
+from agent.policy.eviction import Eviction
+from agent.policy.explain import explain_level, explain_wait
+from agent.policy.level import Level
+
+TYPE = "MemoryPressure"
+_BEST_FIRST = ("Normal", "NoReading", "Warning", "Critical", "Evicted")
+
+
+class Condition(NamedTuple):
+    status: str
+    reason: str
+    message: str
+
+    @property
+    def severity(self) -> int:
+        return _BEST_FIRST.index(self.reason) if self.reason in _BEST_FIRST else 0
+
+
+CALM = Condition("False", "Normal", "No replica is on a node under memory pressure")
+
+
+def of_node(node: str, step: Step, policy: Policy) -> Condition:
+    pressure = step.state.pressure
+    message = f"Node {node}: {explain_level(pressure, step.snapshot, policy)}"
+    if not pressure.known:
+        return Condition("Unknown", "NoReading", message)
+    return Condition(str(pressure.level > Level.NORMAL), pressure.level.title, message)
+
+
+def of_block(node: str, eviction: Eviction) -> Condition:
+    message = (
+        f"Pod {eviction.victim.instance} was evicted from node {node}; its block waits for {explain_wait(eviction)}"
+    )
+    return Condition("True", "Evicted", message)
+
+
+def worst(conditions: Iterable[Condition]) -> Condition:
+    """Of a service's pods and holds on all nodes. Every agent that sees the same ones picks the same one."""
+    return max((each for each in conditions if each.severity), key=lambda each: (each.severity, each), default=CALM)

@@ -1,0 +1,39 @@
+"""The settings that a decision depends on. `agent.settings` declares and explains them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from agent.policy.quantity import Threshold
+
+
+class Mode(StrEnum):
+    HOST = "host"
+    KUBERNETES = "kubernetes"
+
+
+class RespawnPolicy(StrEnum):
+    FIT = "fit"
+    NORMAL = "normal"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    mode: Mode
+    memory_pressure_warning: Threshold
+    memory_pressure_critical: Threshold
+    eviction_enabled: bool
+    dry_run: bool
+    friendly_fire_guard: float
+    recovery_period: float
+    evictable_runtimes: tuple[str, ...]
+    max_evictions: int
+    eviction_window: float
+    max_grace_period: float
+    respawn_policy: RespawnPolicy
+    evict_ahead: bool
+    evict_on_thrashing: bool
+    respect_requests: bool
+
+    @property
+    def may_act(self) -> bool:
+        return self.eviction_enabled and not self.dry_run

@@ -1,0 +1,78 @@
+"""The rules' answers in words. They hold no changing figure, so that a message is written only when a fact changes."""
+
+from agent.policy.config import Policy
+from agent.policy.eviction import Eviction, Skip, Trigger, Wait
+from agent.policy.level import THRASHING, Level, Pressure, misconfiguration
+from agent.policy.quantity import format_bytes
+from agent.policy.snapshot import HOST, Snapshot
+
+SKIPS = {
+    Skip.DISABLED: "eviction is off",
+    Skip.STALE_DATA: "memory or the workloads cannot be seen",
+    Skip.IN_PROGRESS: "the last victim is still stopping",
+    Skip.EMPTY: "no managed workload runs here",
+    Skip.BELOW_GUARD: "managed workloads are not the cause of the pressure",
+    Skip.UNATTRIBUTED: "memory that nothing explains may or may not belong to managed workloads",
+    Skip.FLOOR: "the last managed workload is never evicted",
+    Skip.RUNTIME_INELIGIBLE: "no workload has an evictable runtime",
+    Skip.ALL_PROTECTED: "every eligible workload is protected",
+    Skip.WITHIN_REQUEST: "the candidates use no more than they requested",
+    Skip.RATE_LIMITED: "the eviction budget is spent",
+    Skip.DRY_RUN: "this is a dry run",
+    Skip.PDB_BLOCKED: "a disruption budget forbids it",
+    Skip.API_ERROR: "the candidate's policy could not be read, or the request to stop it failed",
+}
+TRIGGERS = {
+    Trigger.CRITICAL: "memory is Critical",
+    Trigger.FORECAST: "memory will run out sooner than it can stop",
+    Trigger.THRASHING: "the node is thrashing",
+}
+_WAITS = {
+    Wait.VICTIM: "the victim to stop",
+    Wait.READING: "a fresh reading",
+    Wait.NORMAL: "memory to stay Normal for the recovery period",
+    Wait.ROOM: "room: its last size ({size}) is more than all that is available",
+    Wait.HEADROOM: "headroom: it was evicted twice within an hour, and its last size ({size}) would end Normal",
+}
+
+
+def explain_wait(eviction: Eviction) -> str:
+    """Completes "waiting for"."""
+    wait = _WAITS[eviction.waiting_for] if eviction.waiting_for else "nothing"
+    return wait.format(size=format_bytes(eviction.victim.resident_bytes))
+
+
+def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str:
+    if not pressure.known:
+        return "memory cannot be read" if snapshot.memory.failure else "no limit is watched"
+    if pressure.level == Level.NORMAL:
+        return "enough memory is available"
+    if pressure.cause == THRASHING:
+        names = sorted({each.title for each in snapshot.workloads if each.key in snapshot.stalled})
+        stalled = ", ".join(names) or "an unmanaged pod"
+        return (
+            f"thrashing: {stalled} stalls at its own limit" if snapshot.stalled else "thrashing: tasks wait on memory"
+        )
+    threshold = policy.memory_pressure_critical if pressure.level == Level.CRITICAL else policy.memory_pressure_warning
+    where = "on the host" if pressure.cause == HOST else "under the pods' ceiling"
+    return f"available memory {where} fell below {threshold}"
+
+
+def problems(snapshot: Snapshot, policy: Policy) -> list[str]:
+    """What keeps the agent from doing its job. Any of these makes it unready."""
+    faults = [misconfiguration(limit, policy) for limit in snapshot.memory.limits]
+    blind = snapshot.blind and f"blind: {snapshot.blind}"
+    return [each for each in (snapshot.memory.failure, blind, snapshot.inventory.stale, *faults) if each]
+
+
+def notes(snapshot: Snapshot) -> list[str]:
+    """What an operator should know, though the agent works."""
+    found = list(snapshot.inventory.notes)
+    for workload in snapshot.workloads:
+        if workload.key in snapshot.stalled:
+            found.append(f"{workload.title} ({workload.instance}) stalls at its own memory limit")
+        if not workload.size and not workload.terminating and not snapshot.blind:
+            found.append(f"the memory of {workload.title} ({workload.instance}) cannot be seen, so it is not evicted")
+    if any(each.name == HOST and snapshot.unexplained_bytes > each.total_bytes / 5 for each in snapshot.memory.limits):
+        found.append("nothing explains over a fifth of the host's memory; if a GPU holds it, declare device memory")
+    return found

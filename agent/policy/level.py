@@ -1,0 +1,101 @@
+"""Normal, Warning or Critical: of one reading, and over time."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from agent.policy.config import Policy
+from agent.policy.quantity import format_bytes
+from agent.policy.snapshot import HOST, Limit, Memory
+
+# Every task waiting on memory for a fifth of the time. A healthy node shows well under 1%.
+THRASHING_STALL = 0.2
+THRASHING = "thrashing"
+
+
+class Level(IntEnum):
+    NORMAL = 0
+    WARNING = 1
+    CRITICAL = 2
+
+    @property
+    def title(self) -> str:
+        return self.name.title()
+
+
+@dataclass(frozen=True, slots=True)
+class Pressure:
+    """The level that is shown: it rises at once, and drops after the recovery period."""
+
+    known: bool = False
+    level: Level = Level.NORMAL
+    cause: str = HOST  # the name of the limit that set the level, or THRASHING
+    below_critical_since: float | None = None
+    normal_since: float | None = None
+
+    @property
+    def title(self) -> str:
+        return self.level.title if self.known else "Unknown"
+
+
+def misconfiguration(limit: Limit, policy: Policy) -> str:
+    """Why the thresholds make no sense for this limit; empty when they do."""
+    warning, critical = policy.memory_pressure_warning, policy.memory_pressure_critical
+    if warning.of(limit.total_bytes) >= limit.total_bytes:
+        fault = f"the warning threshold ({warning}) is not below"
+    elif critical.of(limit.total_bytes) > warning.of(limit.total_bytes):
+        fault = f"the critical threshold ({critical}) is above the warning threshold ({warning}) on"
+    else:
+        return ""
+    return f"{fault} the {limit.name} limit of {format_bytes(limit.total_bytes)}, so that limit is not watched"
+
+
+def watched_limits(memory: Memory, policy: Policy) -> list[Limit]:
+    return [limit for limit in memory.limits if not misconfiguration(limit, policy)]
+
+
+def level_of(limit: Limit, policy: Policy) -> Level:
+    if limit.available_bytes < policy.memory_pressure_critical.of(limit.total_bytes):
+        return Level.CRITICAL
+    if limit.available_bytes < policy.memory_pressure_warning.of(limit.total_bytes):
+        return Level.WARNING
+    return Level.NORMAL
+
+
+def reading(memory: Memory, policy: Policy) -> tuple[Level, str] | None:
+    """The level of this reading alone, and its cause. None when it is unknown."""
+    levels = [(level_of(limit, policy), limit.name) for limit in watched_limits(memory, policy)]
+    if not levels:
+        return None
+    if memory.stall and memory.stall.full_10s >= THRASHING_STALL:
+        levels.append((Level.WARNING, THRASHING))
+    return max(levels, key=lambda each: each[0])
+
+
+def follow(before: Pressure, memory: Memory, now: float, policy: Policy) -> Pressure:
+    current = reading(memory, policy)
+    if current is None:
+        return replace(before, known=False, below_critical_since=None, normal_since=None)
+    level, cause = current
+
+    def since(start: float | None, holds: bool) -> float | None:
+        return None if not holds else now if start is None else start
+
+    below_critical_since = since(before.below_critical_since, level < Level.CRITICAL)
+    normal_since = since(before.normal_since, level == Level.NORMAL)
+    if before.level == Level.CRITICAL and not has_lasted(below_critical_since, now, policy):
+        shown = Level.CRITICAL
+    elif before.level >= Level.WARNING and not has_lasted(normal_since, now, policy):
+        shown = max(level, Level.WARNING)
+    else:
+        shown = level
+    return Pressure(True, shown, cause if shown == level else before.cause, below_critical_since, normal_since)
+
+
+def has_lasted(since: float | None, now: float, policy: Policy) -> bool:
+    return since is not None and now - since >= policy.recovery_period
+
+
+def deciding_limit(pressure: Pressure, memory: Memory, policy: Policy) -> Limit | None:
+    """The limit that sets the level. At Normal and when thrashing, that is the host's."""
+    limits = watched_limits(memory, policy)
+    return next((each for each in limits if each.name == pressure.cause), limits[0] if limits else None)

@@ -1,0 +1,67 @@
+"""Everything that one decision knows about the node."""
+
+from dataclasses import dataclass
+
+from agent.policy.eviction import Eviction
+from agent.policy.workload import Workload
+
+HOST, PODS = "host", "pods"
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """Something that can run out: the host's memory, or the ceiling of the pods' cgroup."""
+
+    name: str
+    total_bytes: int
+    available_bytes: int
+    mapped_bytes: int = 0  # mapped files: in use, though they count as available
+    fill_bytes_per_second: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Stall:
+    """Pressure stall information, as shares of time."""
+
+    some_10s: float
+    full_10s: float
+    full_60s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """The cheap figures. With no limits it is an unknown reading, and `failure` says why."""
+
+    limits: tuple[Limit, ...] = ()
+    unexplained_bytes: int = 0
+    stall: Stall | None = None
+    failure: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    """What the backend knows, without asking anyone."""
+
+    workloads: tuple[Workload, ...] = ()
+    stale: str = ""  # why it cannot be trusted
+    notes: tuple[str, ...] = ()  # what users declared and could not be understood
+    found: tuple[Eviction, ...] = ()  # evictions, or holds for known ones, that the loop has not seen
+    ended: tuple[str, ...] = ()  # evictions whose workload was deleted or changed, or that a user lifted
+    unwanted: tuple[str, ...] = ()  # evictions for which no replacement is waiting
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    at: float
+    memory: Memory
+    inventory: Inventory
+    blind: str = ""  # why no workload's memory can be seen
+    stalled: tuple[str, ...] = ()  # keys of the pods and workloads, managed or not, that stall at their own limit
+
+    @property
+    def workloads(self) -> tuple[Workload, ...]:
+        return self.inventory.workloads
+
+    @property
+    def unexplained_bytes(self) -> int:
+        return max(0, self.memory.unexplained_bytes - sum(workload.device_bytes for workload in self.workloads))

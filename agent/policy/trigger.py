@@ -1,0 +1,26 @@
+"""Whether a reading calls for an eviction at all."""
+
+from agent.policy.config import Policy
+from agent.policy.eviction import Trigger
+from agent.policy.forecast import seconds_left, seconds_to_stop
+from agent.policy.level import THRASHING_STALL, Level, level_of, watched_limits
+from agent.policy.snapshot import HOST, Limit, Memory
+
+# The stall figure is a mean over a minute, so it takes that long to show what an eviction achieved.
+THRASHING_SETTLE_SECONDS = 60.0
+
+
+def trouble(memory: Memory, policy: Policy) -> tuple[Trigger | None, list[Limit]]:
+    """The trigger, and the limits that set it off."""
+    limits = watched_limits(memory, policy)
+    if critical := [each for each in limits if level_of(each, policy) == Level.CRITICAL]:
+        return Trigger.CRITICAL, critical
+    if policy.evict_ahead:
+        # From Warning only: a model that loads fast and levels off is no emergency.
+        warned = [each for each in limits if level_of(each, policy) == Level.WARNING]
+        if running_out := [each for each in warned if seconds_left([each]) < seconds_to_stop(None, policy)]:
+            return Trigger.FORECAST, running_out
+    stall = memory.stall
+    if policy.evict_on_thrashing and stall and min(stall.full_10s, stall.full_60s) >= THRASHING_STALL:
+        return Trigger.THRASHING, [each for each in limits if each.name == HOST]
+    return None, []

@@ -1,0 +1,123 @@
+"""Prometheus metrics. What is not known is absent, never zero."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from agent.policy.changes import Change, Kind
+from agent.policy.config import Policy
+from agent.policy.decide import Step
+from agent.policy.eviction import Skip
+from agent.policy.forecast import seconds_to_critical
+from agent.policy.guard import share_of
+from agent.policy.level import deciding_limit
+from agent.policy.snapshot import HOST
+from agent.policy.text import printable
+from agent.policy.workload import Workload
+
+PREFIX = "llmkube_metal_agent_"
+
+
+class Metrics(Collector):
+    def __init__(self, policy: Policy, identity: dict[str, str], is_ready: Callable[[], bool]) -> None:
+        self._policy, self._identity, self._is_ready = policy, identity, is_ready
+        self._step: Step | None = None
+        self._evictions = self._respawns = 0
+        self._skips = dict.fromkeys(Skip, 0)
+        self._counted_in_tick: dict[Skip, int] = {}
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def report(self, step: Step, changes: Sequence[Change]) -> None:
+        self._evictions += sum(change.kind == Kind.EVICTED for change in changes)
+        self._respawns += sum(change.kind == Kind.RESPAWN_STOPPED for change in changes)
+        for skip in (step.decision.skip, *(change.skip for change in changes)):
+            if skip and self._counted_in_tick.get(skip) != step.tick:
+                self._counted_in_tick[skip] = step.tick
+                self._skips[skip] += 1
+        self._step = step
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        policy, step = self._policy, self._step
+        yield CounterMetricFamily(PREFIX + "evictions", "Evictions that were accepted.", self._evictions)
+        yield CounterMetricFamily(PREFIX + "respawns_stopped", "Blocked processes stopped again.", self._respawns)
+        skipped = CounterMetricFamily(PREFIX + "evictions_skipped", "Ticks that evicted nothing.", labels=["reason"])
+        for skip, count in self._skips.items():
+            skipped.add_metric([skip.value], count)
+        yield skipped
+        yield _gauges("build_info", "Which agent this is.", list(self._identity), [(self._identity.values(), 1)])
+        yield _gauge("ready", "1 while the agent can do its job.", self._is_ready())
+        yield _gauge("eviction_enabled", "1 if eviction is on and this is no dry run.", policy.may_act)
+        yield _gauge("friendly_fire_guard_ratio", "What the managed share must exceed.", policy.friendly_fire_guard)
+        if step:
+            is_blind = bool(step.snapshot.blind or not step.state.pressure.known)
+            yield _gauge("blind", "1 while the node's memory, or that of every workload, cannot be seen.", is_blind)
+            yield from _memory(step, policy)
+            yield from _workloads(step, policy)
+
+
+def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
+    memory = step.snapshot.memory
+    if step.state.pressure.known:
+        yield _gauge("memory_pressure_level", "0 is Normal, 1 Warning and 2 Critical.", step.state.pressure.level)
+        yield _gauge("time_to_critical_seconds", "At the present fill rate.", seconds_to_critical(memory, policy))
+    for host in (each for each in memory.limits if each.name == HOST):
+        yield _gauge("system_memory_available_bytes", "Memory available on the host.", host.available_bytes)
+        yield _gauge("memory_unexplained_bytes", "In use, and accounted for nowhere.", step.snapshot.unexplained_bytes)
+    if memory.stall:
+        yield _gauge("memory_stall_ratio", "Share of 10 s in which all tasks waited on memory.", memory.stall.full_10s)
+    totals = [([each.name], each.total_bytes) for each in memory.limits]
+    yield _gauges("memory_limit_bytes", "The host's usable memory, and the pods' ceiling.", ["limit"], totals)
+    available = [([each.name], each.available_bytes) for each in memory.limits]
+    yield _gauges("memory_available_bytes", "Memory available under each limit.", ["limit"], available)
+    levels = {"warning": policy.memory_pressure_warning, "critical": policy.memory_pressure_critical}
+    marks = [
+        ([each.name, name], level.of(each.total_bytes)) for each in memory.limits for name, level in levels.items()
+    ]
+    yield _gauges("memory_threshold_bytes", "Available memory below which a level begins.", ["limit", "level"], marks)
+
+
+def _workloads(step: Step, policy: Policy) -> Iterator[Metric]:
+    snapshot, workloads = step.snapshot, step.snapshot.workloads
+    blocks = [(each.victim, snapshot.at - each.at) for each in step.state.ledger.evictions if each.blocking]
+    yield _by_workload("respawn_blocked_seconds", "How long the workload has been kept away.", blocks, max)
+    if snapshot.blind:
+        return
+    if not snapshot.inventory.stale or workloads:
+        yield _gauge("managed_processes", "Managed workloads.", sum(not each.terminating for each in workloads))
+        if limit := deciding_limit(step.state.pressure, snapshot.memory, policy):
+            ratio = share_of(limit, snapshot).ratio
+            yield _gauge("managed_memory_ratio", "The managed workloads' share of the memory in use.", ratio)
+    rss = [(each, each.size.rss_bytes) for each in workloads if each.size and each.size.rss_bytes is not None]
+    yield _by_workload("process_rss_bytes", "RSS, summed over the workload's processes.", rss, sum)
+    resident = [(each, each.resident_bytes) for each in workloads if each.size]
+    yield _by_workload("workload_resident_bytes", "The workload's memory, each page counted once.", resident, sum)
+    stalled = [(each, each.key in snapshot.stalled) for each in workloads if each.size and snapshot.memory.stall]
+    yield _by_workload("workload_stalled", "1 while the workload stalls at its own limit.", stalled, max)
+
+
+def _by_workload(
+    name: str, meaning: str, values: Iterable[tuple[Workload, float]], combine: Callable[[list[float]], float]
+) -> Metric:
+    series = defaultdict(list)
+    for workload, value in values:
+        series[printable(workload.name), workload.namespace].append(value)
+    return _gauges(name, meaning, ["name", "namespace"], [(labels, combine(each)) for labels, each in series.items()])
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(PREFIX + name, meaning, float(value))
+
+
+def _gauges(name: str, meaning: str, labels: list[str], series: Iterable[tuple[Iterable[str], float]]) -> Metric:
+    family = GaugeMetricFamily(PREFIX + name, meaning, labels=labels)
+    for values, value in series:
+        family.add_metric(list(values), float(value))
+    return family

@@ -1,0 +1,118 @@
+"""The document at /status."""
+
+import math
+from typing import Any
+
+from agent.policy.config import Policy
+from agent.policy.decide import Step
+from agent.policy.eviction import Eviction, Skip
+from agent.policy.explain import SKIPS, explain_level, explain_wait, notes
+from agent.policy.forecast import seconds_to_critical
+from agent.policy.guard import share_of
+from agent.policy.level import Level, deciding_limit, level_of, watched_limits
+from agent.policy.selector import has_evictable_runtime, is_within_request, select
+from agent.policy.snapshot import Limit
+from agent.policy.trigger import trouble
+from agent.policy.workload import Workload, eviction_order
+
+Document = dict[str, Any]
+
+
+def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[str]) -> Document:
+    snapshot, pressure = step.snapshot, step.state.pressure
+    limit = deciding_limit(pressure, snapshot.memory, policy)
+    share = share_of(limit, snapshot) if limit and not snapshot.blind else None
+    forecast = seconds_to_critical(snapshot.memory, policy)
+    return identity | {
+        "sampled_at": snapshot.at,
+        "ready": not problems,
+        "problems": problems,
+        "notes": notes(snapshot),
+        "eviction": "dry_run" if policy.dry_run else "on" if policy.eviction_enabled else "off",
+        "level": pressure.title,
+        "cause": pressure.cause if pressure.known and pressure.level > Level.NORMAL else None,
+        "explanation": explain_level(pressure, snapshot, policy),
+        "limits": [_limit(each, step, policy) for each in snapshot.memory.limits],
+        "time_to_critical_seconds": forecast if math.isfinite(forecast) else None,
+        "stall_ratio": snapshot.memory.stall.full_10s if snapshot.memory.stall else None,
+        "unexplained_bytes": snapshot.unexplained_bytes if snapshot.memory.limits else None,
+        "guard": {
+            "needed_ratio": policy.friendly_fire_guard,
+            "ratio": share and share.ratio,
+            "managed_bytes": share and share.managed_bytes,
+            "in_use_bytes": share and share.in_use_bytes,
+        },
+        "workloads": [_workload(each, step, policy) for each in sorted(snapshot.workloads, key=eviction_order)],
+        "blocks": [_block(each, snapshot.at) for each in step.state.ledger.evictions if each.blocking],
+        "at_critical": _at_critical(step, limit, policy),
+    }
+
+
+def _limit(limit: Limit, step: Step, policy: Policy) -> Document:
+    return {
+        "name": limit.name,
+        "level": level_of(limit, policy).title if limit in watched_limits(step.snapshot.memory, policy) else "Unknown",
+        "total_bytes": limit.total_bytes,
+        "available_bytes": limit.available_bytes,
+        "warning_bytes": policy.memory_pressure_warning.of(limit.total_bytes),
+        "critical_bytes": policy.memory_pressure_critical.of(limit.total_bytes),
+        "fill_bytes_per_second": round(limit.fill_bytes_per_second),
+    }
+
+
+def _names(workload: Workload) -> Document:
+    return {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
+
+
+def _workload(workload: Workload, step: Step, policy: Policy) -> Document:
+    return _names(workload) | {
+        "priority": workload.priority.value,
+        "protected": workload.protected,
+        "runtime": workload.runtime or None,
+        "qos_class": workload.qos_class or None,
+        "resident_bytes": workload.resident_bytes if workload.size else None,
+        "rss_bytes": workload.size.rss_bytes if workload.size else None,
+        "request_bytes": workload.request_bytes,
+        "device_bytes": workload.device_bytes,
+        "stalled": workload.key in step.snapshot.stalled,
+        "spared": _spared(workload, step, policy),
+    }
+
+
+def _spared(workload: Workload, step: Step, policy: Policy) -> str | None:
+    """What keeps this workload from being a victim, whatever the others do."""
+    refusal = step.state.ledger.refusal(workload, step.snapshot.at)
+    reasons = {
+        "terminating": workload.terminating,
+        "size_unknown": not workload.size,
+        "runtime_ineligible": not has_evictable_runtime(workload, policy),
+        "protected": workload.protected,
+        "within_request": is_within_request(workload, policy),
+        "policy_unreadable": not workload.policy_known,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), refusal.skip.value if refusal else None)
+
+
+def _block(eviction: Eviction, now: float) -> Document:
+    return _names(eviction.victim) | {
+        "id": eviction.id,
+        "blocked_seconds": now - eviction.at,
+        "last_size_bytes": eviction.victim.resident_bytes,
+        "held": eviction.hold.placed,
+        "waiting_for": eviction.waiting_for,
+        "explanation": explain_wait(eviction),
+    }
+
+
+def _at_critical(step: Step, limit: Limit | None, policy: Policy) -> Document:
+    """The selector's answer if memory were Critical with the workloads as they are."""
+    limits = trouble(step.snapshot.memory, policy)[1] or ([limit] if limit else [])
+    choice = select(limits, step.state.ledger, step.snapshot, policy)
+    name = choice.victim and f"{choice.victim.title} ({choice.victim.instance})"
+    if not choice.skip:
+        sentence = f"At Critical, {name} would be evicted."
+    elif choice.skip == Skip.DRY_RUN:
+        sentence = f"At Critical, {name} would be named and left running: {SKIPS[choice.skip]}."
+    else:
+        sentence = f"At Critical, nothing would be evicted: {SKIPS[choice.skip]}."
+    return {"skip": choice.skip, "victim": choice.victim and _names(choice.victim), "sentence": sentence}

@@ -1,0 +1,169 @@
+"""Every setting, declared once. Each is a flag, a WATCHDOG_ variable and a key of the config file, in that order."""
+
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from agent.policy.config import Mode, Policy, RespawnPolicy
+from agent.policy.errors import UserError, did_you_mean
+from agent.policy.matching import Entry
+from agent.policy.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
+from agent.policy.workload import Priority, parse_flag, parse_priority, parse_runtime
+
+ENV_PREFIX = "WATCHDOG_"
+
+
+def _runtimes(value: object) -> tuple[str, ...]:
+    words = value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
+    return tuple(parse_runtime(str(word).strip("[]\"'")) for word in words if word != "[]")
+
+
+def _config_map(value: object) -> str:
+    kind, _, name = str(value).strip().rpartition("/")
+    if kind.lower() not in ("", "cm", "configmap", "configmaps"):
+        raise UserError(
+            f"{value!r} is not configmap/NAME; a workload controller would remove pods that it did not make"
+        )
+    return name
+
+
+Flag = Annotated[bool, BeforeValidator(parse_flag)]
+Seconds = Annotated[float, BeforeValidator(parse_seconds)]
+Available = Annotated[Threshold, NoDecode, PlainValidator(parse_threshold)]
+Word = BeforeValidator(lambda value: str(value).strip().lower())
+
+
+def by_field_name(values: Any, model: type[BaseModel]) -> Any:
+    """Takes keys in any case, with or without separators, and refuses one that is unknown or given twice."""
+    if not isinstance(values, dict):
+        raise UserError(f"expected keys and values, not {str(values)[:40]!r}")
+    names = {name.replace("_", ""): name for name in model.model_fields}
+    found: dict[str, Any] = {}
+    for key, value in values.items():
+        name = names.get(str(key).strip().lower().replace("_", "").replace("-", ""))
+        if name is None:
+            raise UserError(f"unknown key {key!r}{did_you_mean(str(key), map(to_camel, model.model_fields))}")
+        if name in found:
+            raise UserError(f"{to_camel(name)} is given twice")
+        found[name] = value
+    return found
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys(cls, values: Any) -> Any:
+        return by_field_name(values, cls)
+
+
+class Match(_Section):
+    cmdline: str = ""  # not stripped: a final space tells "--alias chat " from "--alias chat-prod"
+    executable: Annotated[str, BeforeValidator(lambda value: str(value or "").strip())] = ""
+
+    @model_validator(mode="after")
+    def _is_not_everything(self) -> Self:
+        if not self.cmdline.strip() and not self.executable:
+            raise UserError("needs cmdline or executable")
+        return self
+
+
+class WorkloadSettings(_Section):
+    name: str = Field(pattern=r"\S")
+    match: Match
+    priority: Annotated[Priority, BeforeValidator(parse_priority)] = Priority.NORMAL
+    eviction_protection: Flag = False
+    runtime: Annotated[str, BeforeValidator(lambda value: parse_runtime(value or ""))] = ""
+    device_memory: Annotated[int, BeforeValidator(parse_bytes)] = 0
+
+    def entry(self) -> Entry:
+        return Entry(
+            name=self.name.strip(),
+            cmdline=self.match.cmdline,
+            executable=self.match.executable,
+            priority=self.priority,
+            protected=self.eviction_protection,
+            runtime=self.runtime,
+            device_bytes=self.device_memory,
+        )
+
+
+def _setting(default: Any, description: str, **limits: Any) -> Any:
+    """The default is written as a user would write it, and parsed in the same way."""
+    return Field(default, description=description, **limits)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_ignore_empty=True, str_strip_whitespace=True, coerce_numbers_to_str=True, frozen=True
+    )
+
+    memory_watchdog_interval: Seconds = _setting("5s", "the tick: a full sample and a report", ge=0.01, le=3600)
+    memory_pressure_warning: Available = _setting("0.20", "Warning below this much available: 0.2, 20% or 16Gi")
+    memory_pressure_critical: Available = _setting("0.10", "Critical below this much available: 0.1, 10% or 8Gi")
+    eviction_enabled: Flag = _setting(False, "allow the agent to stop workloads")
+    dry_run: Flag = _setting(False, "decide and name the victim, but stop nothing; wins over --eviction-enabled")
+    friendly_fire_guard: Annotated[float, BeforeValidator(parse_share)] = _setting(
+        "0.5", "the share of the memory in use that managed workloads must exceed"
+    )
+    recovery_period: Seconds = _setting("30s", "how long memory must stay better before the level drops")
+    evictable_runtimes: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_runtimes)] = _setting(
+        "llamacpp", "the runtimes that may be evicted, with commas between them"
+    )
+    max_evictions: int = _setting(3, "the most evictions in one window", ge=0)
+    eviction_window: Seconds = _setting("10m", "the window of the eviction budget", gt=0)
+    max_grace_period: Seconds = _setting("10s", "the longest that a victim gets to stop", ge=1)
+    respawn_policy: Annotated[RespawnPolicy, Word] = _setting(
+        "fit", "lift a block at Normal (normal), or only if the workload also fits (fit)"
+    )
+    evict_ahead: Flag = _setting(False, "from Warning on, evict when memory will run out sooner than a victim can stop")
+    evict_on_thrashing: Flag = _setting(False, "also evict when the node has been thrashing for a minute")
+    respect_requests: Flag = _setting(False, "spare a pod that uses no more than its memory request")
+    discover: Flag = _setting(True, "host mode: find llama-server, Ollama, oMLX and vLLM")
+    workloads: tuple[WorkloadSettings, ...] = _setting((), "host mode: other programs, and policy for each workload")
+
+    node_name: str = _setting("", "this node's name; turns Kubernetes mode on")
+    kubeconfig: str = _setting("", "the kubeconfig, if not $KUBECONFIG, ~/.kube/config or the pod's own account")
+    namespace: str = _setting("", "manage only this namespace, not all")
+    hold_namespace: str = _setting("", "where hold pods go, if not in the agent's own namespace")
+    hold_image: str = _setting("", "an image with `sleep` for hold pods, in place of the Kubernetes pause image")
+    hold_ttl: Seconds = _setting("1h", "ends a hold whose agent died", ge=5, le=2**31 - 1)
+    hold_priority_class: str = _setting("", "the PriorityClass of hold pods")
+    hold_owner: Annotated[str, BeforeValidator(_config_map)] = _setting(
+        "", "configmap/NAME in their namespace: hold pods are deleted with it"
+    )
+
+    state_dir: str = _setting("", "keeps blocks and eviction history across restarts")
+    record_dir: str = _setting("", "keeps a record of each incident, for `replay`")
+    port: int = _setting(9090, "serves /metrics, /healthz, /readyz and /status", ge=0, le=65535)
+    bind_address: str = _setting("", "where to listen, if not loopback in host mode and everywhere in Kubernetes mode")
+    proc_root: str = _setting("/proc", "the host's /proc", min_length=1)
+    cgroup_root: str = _setting("/sys/fs/cgroup", "the host's /sys/fs/cgroup", min_length=1)
+    config: str = _setting("", "a YAML file of these settings, with keys in camelCase")
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = _setting(
+        "info", "debug, info, warning or error"
+    )
+    log_format: Annotated[Literal["auto", "text", "json"], Word] = _setting(
+        "auto", "text, json, or auto: text on a terminal and JSON elsewhere"
+    )
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        warning, critical = self.memory_pressure_warning, self.memory_pressure_critical
+        # A share and a size can be compared only against a limit; the agent reports that when it has read one.
+        if (warning.share is None) == (critical.share is None) and critical.of(2**50) > warning.of(2**50):
+            raise UserError(f"the critical threshold ({critical}) is above the warning threshold ({warning})")
+        if self.workloads and self.node_name:
+            raise UserError("`workloads` is for host mode; in a cluster, policy comes from the pods and their services")
+        return self
+
+    @property
+    def mode(self) -> Mode:
+        return Mode.KUBERNETES if self.node_name else Mode.HOST
+
+    def policy(self) -> Policy:
+        return Policy(**{field.name: getattr(self, field.name) for field in fields(Policy)})

@@ -1,0 +1,80 @@
+"""Keeps blocks and eviction history across restarts."""
+
+import json
+import os
+import threading
+from pathlib import Path
+
+import structlog
+from pydantic import TypeAdapter
+
+from agent.jobs import WHEN_WOKEN, Job
+from agent.policy.decide import Step
+from agent.policy.errors import UserError
+from agent.policy.eviction import Eviction
+from agent.policy.ledger import inherited
+
+FORMAT_VERSION = 1
+# Long enough for a healthy disk, and too short to matter with one that hangs.
+FLUSH_SECONDS = 0.01
+
+log = structlog.get_logger()
+_EVICTIONS = TypeAdapter(tuple[Eviction, ...])
+
+
+class StateFile:
+    def __init__(self, folder: str) -> None:
+        self._path = Path(folder, "state.json")
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"cannot create the state directory {folder}: {error.strerror}") from None
+        self._wanted: tuple[Eviction, ...] = ()
+        self._written: tuple[Eviction, ...] = ()
+        self._progress = threading.Condition()
+        self.job = Job("state file", self._write)
+
+    def load(self, now: float) -> tuple[Eviction, ...]:
+        """A file that cannot be read is set aside, never lost, and the watchdog starts without it."""
+        try:
+            document = json.loads(self._path.read_bytes())
+            if document["version"] != FORMAT_VERSION:
+                raise ValueError(f"format version {document['version']!r} is not known to this release")
+            self._wanted = self._written = _EVICTIONS.validate_python(document["evictions"])
+        except FileNotFoundError:
+            return ()
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            cause = " ".join(str(error).split())[:200]
+            log.error("state_unreadable", message=f"starting without {self._path} ({cause}){self._set_aside(now)}")
+        return tuple(inherited(each, now) for each in self._written)
+
+    def follow(self, step: Step) -> None:
+        if step.state.ledger.evictions != self._wanted:
+            self._wanted = step.state.ledger.evictions
+            self.job.wake()
+
+    def flush(self, seconds: float = FLUSH_SECONDS) -> None:
+        with self._progress:
+            self._progress.wait_for(lambda: self._written == self._wanted or self.job.failures, seconds)
+
+    def _write(self) -> float:
+        wanted = self._wanted
+        if wanted != self._written:
+            document = {"version": FORMAT_VERSION, "evictions": _EVICTIONS.dump_python(wanted)}
+            partial = self._path.with_suffix(f".{os.getpid()}.tmp")
+            try:
+                # No fsync: it can take seconds under pressure, and a file that a power cut spoils is survived.
+                partial.write_text(json.dumps(document, indent=1))
+                partial.replace(self._path)
+            except OSError as error:
+                raise UserError(f"cannot write {self._path}: {error.strerror}") from None
+            with self._progress:
+                self._written = wanted
+                self._progress.notify_all()
+        return WHEN_WOKEN
+
+    def _set_aside(self, now: float) -> str:
+        try:
+            return f"; it is kept as {self._path.rename(self._path.with_suffix(f'.unreadable-{now:.0f}'))}"
+        except OSError:
+            return ""

@@ -1,0 +1,76 @@
+"""The loop: sense, decide, act, report."""
+
+from collections.abc import Callable, Sequence
+
+from agent.backend import Backend
+from agent.evictor import Evictor
+from agent.jobs import Clock, Job
+from agent.node.sampler import Sampler
+from agent.policy.changes import Change, changes
+from agent.policy.config import Policy
+from agent.policy.decide import State, Step, decide
+from agent.policy.pace import is_news, poll_seconds
+
+# None of them may wait: each takes note, and leaves slow work to a job of its own.
+Reporter = Callable[[Step, Sequence[Change]], None]
+
+
+class Watchdog:
+    def __init__(
+        self,
+        *,
+        sampler: Sampler,
+        backend: Backend,
+        evictor: Evictor,
+        remember: Callable[[Step], None],
+        reporters: Sequence[Reporter],
+        policy: Policy,
+        state: State,
+        interval: float,
+        clock: Clock,
+    ) -> None:
+        self._sampler, self._backend, self._evictor = sampler, backend, evictor
+        self._remember, self._reporters = remember, reporters
+        self._policy, self._state, self._interval, self._clock = policy, state, interval, clock
+        self._tick, self._next_tick_at = 0, 0.0
+        self._is_nudged = False
+        self._turned_at = clock()
+        self.latest: Step | None = None
+        self.job = Job("loop", self._turn)
+
+    def nudge(self) -> None:
+        """An outcome has come, or the workloads have changed. On a calm node that can wait for the tick."""
+        step = self.latest
+        if step and (step.decision.trigger or step.snapshot.inventory.stale or self._has_open_eviction()):
+            self._is_nudged = True
+            self.job.wake()
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._clock() - self._turned_at > max(5.0, 3 * self._interval)
+
+    def _turn(self) -> float:
+        now = self._turned_at = self._clock()
+        if now >= self._next_tick_at:
+            self._tick, self._next_tick_at = self._tick + 1, now + self._interval
+            self._step()
+        elif self._is_nudged or not self.latest or is_news(self.latest, self._sampler.poll(), now, self._policy):
+            self._step()
+        return max(0.0, min(poll_seconds(self._sampler.latest, self._policy), self._next_tick_at - self._clock()))
+
+    def _step(self) -> None:
+        self._is_nudged = False
+        outcomes = self._evictor.outcomes()  # before the snapshot, which must be no older than they are
+        snapshot = self._sampler.sample(self._backend.inventory())
+        before = self._state
+        self._state, decision = decide(before, snapshot, outcomes, self._policy)
+        previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)
+        self._remember(self.latest)
+        self._evictor.submit(decision)
+        self._backend.follow(self.latest)
+        news = changes(previous, self.latest, self._policy)
+        for report in self._reporters:
+            report(self.latest, news)
+
+    def _has_open_eviction(self) -> bool:
+        return any(each.in_flight or each.blocking for each in self._state.ledger.evictions)

@@ -1,0 +1,148 @@
+"""Puts an agent together from its settings."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import fields
+
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from agent import version
+from agent.backend import Backend
+from agent.evictor import Evictor
+from agent.host.backend import HostBackend
+from agent.jobs import Clock, Job, dead_jobs, steady_clock
+from agent.kube.options import Options
+from agent.node.cgroups import Cgroups
+from agent.node.pod_sizes import PodSizes
+from agent.node.processes import use_proc_root
+from agent.node.sampler import Sampler, Sizer
+from agent.policy.config import Mode
+from agent.policy.decide import State
+from agent.policy.explain import problems
+from agent.policy.ledger import Ledger
+from agent.policy.snapshot import Memory
+from agent.report.metrics import Metrics
+from agent.report.server import Response, Server, verdict
+from agent.report.status import status
+from agent.settings import Settings
+from agent.state_file import StateFile
+from agent.watchdog import Reporter, Watchdog
+
+SHUTDOWN_SECONDS = 2.0
+
+
+class Agent:
+    def __init__(self, settings: Settings, reporters: Sequence[Reporter], clock: Clock | None = None) -> None:
+        self._settings, self._policy, self._clock = settings, settings.policy(), clock or steady_clock()
+        self._identity = {"version": version(), "mode": settings.mode.value, "node": settings.node_name}
+        self._watchdog: Watchdog | None = None
+        self._metrics = Metrics(self._policy, self._identity, lambda: not self._unready())
+        self.server = self._listen()
+        self._reporters = [self._metrics.report, *reporters]
+        self._jobs = [self.server.job]
+        self._state_file = StateFile(settings.state_dir) if settings.state_dir else None
+        state = State(ledger=Ledger(self._state_file.load(self._clock()) if self._state_file else ()))
+        use_proc_root(settings.proc_root)
+        cgroups = Cgroups(settings.cgroup_root)
+        self._backend, sizer = self._in_cluster(cgroups) if settings.mode == Mode.KUBERNETES else self._on_host(cgroups)
+        self._sampler = Sampler(settings.proc_root, cgroups, sizer, self._clock)
+        # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
+        durable = self._state_file if settings.mode == Mode.HOST else None
+        self._evictor = Evictor(
+            self._backend,
+            self._policy,
+            memory=self._memory,
+            before_acting=durable.flush if durable else lambda: None,
+            on_outcome=self._nudge,
+            clock=self._clock,
+        )
+        self._watchdog = Watchdog(
+            sampler=self._sampler,
+            backend=self._backend,
+            evictor=self._evictor,
+            remember=self._state_file.follow if self._state_file else lambda _: None,
+            reporters=self._reporters,
+            policy=self._policy,
+            state=state,
+            interval=settings.memory_watchdog_interval,
+            clock=self._clock,
+        )
+        self._jobs += [self._evictor.job, self._watchdog.job, *([self._state_file.job] if self._state_file else [])]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self._backend.jobs, *self._jobs]
+
+    def start(self, *other_jobs: Job) -> None:
+        """`other_jobs` run already; /healthz answers for them too."""
+        for job in self.jobs:
+            job.start()
+        self._jobs += other_jobs
+
+    def stop(self) -> None:
+        """Lets an eviction that is under way finish, and saves the state. Blocks stay for the next agent."""
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
+        self._evictor.job.stop()
+        self._evictor.job.join(SHUTDOWN_SECONDS / 2)
+        if self._watchdog:
+            self._watchdog.job.stop()
+            self._watchdog.job.join(SHUTDOWN_SECONDS / 4)
+        if self._state_file:
+            self._state_file.flush(max(0.1, deadline - time.monotonic()))
+        for job in self._backend.jobs:
+            job.stop()
+
+    def _on_host(self, cgroups: Cgroups) -> tuple[Backend, Sizer]:
+        backend = HostBackend(
+            entries=[each.entry() for each in self._settings.workloads],
+            discover=self._settings.discover,
+            proc_root=self._settings.proc_root,
+            cgroup_root=cgroups.root,
+            interval=self._settings.memory_watchdog_interval,
+            memory=self._memory,
+            on_change=self._nudge,
+            clock=self._clock,
+        )
+        return backend, backend
+
+    def _in_cluster(self, cgroups: Cgroups) -> tuple[Backend, Sizer]:
+        from agent.kube.backend import KubeBackend  # a host is spared the Kubernetes client's memory
+
+        settings = self._settings
+        options = Options(**{field.name: getattr(settings, field.name) for field in fields(Options)})
+        backend = KubeBackend(options, self._policy, self._nudge, self._clock)
+        sizer = PodSizes(cgroups, settings.proc_root, settings.memory_watchdog_interval, self._clock)
+        self._reporters.append(backend.report)
+        self._jobs.append(sizer.job)
+        return backend, sizer
+
+    def _nudge(self) -> None:
+        if self._watchdog:
+            self._watchdog.nudge()
+
+    def _memory(self) -> Memory:
+        return self._sampler.latest
+
+    def _listen(self) -> Server:
+        routes = {
+            "/metrics": lambda: (200, CONTENT_TYPE_LATEST, self._metrics.render()),
+            "/healthz": lambda: verdict(self._unhealthy()),
+            "/readyz": lambda: verdict(self._unready()),
+            "/status": self._status,
+        }
+        address = self._settings.bind_address or ("127.0.0.1" if self._settings.mode == Mode.HOST else "")
+        return Server(address, self._settings.port, routes)
+
+    def _unhealthy(self) -> list[str]:
+        return dead_jobs(self.jobs) + (["the loop is stuck"] if self._watchdog and self._watchdog.is_stuck else [])
+
+    def _unready(self) -> list[str]:
+        step = self._watchdog and self._watchdog.latest
+        return self._unhealthy() + (problems(step.snapshot, self._policy) if step else ["there is no reading yet"])
+
+    def _status(self) -> Response:
+        step = self._watchdog and self._watchdog.latest
+        if not step:
+            return verdict(self._unready())
+        return 200, "application/json", json.dumps(status(step, self._policy, self._identity, self._unready())).encode()

@@ -1,0 +1,63 @@
+"""A host of 1 GiB whose memory is made up and whose workloads are real processes."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.rig.kernel import Kernel
+from tests.rig.waiting import until
+
+HOG = Path(__file__).with_name("hog.py")
+NORMAL, WARNING, CRITICAL = 0.5, 0.15, 0.05
+
+
+class Host:
+    def __init__(self, folder):
+        self.folder = folder
+        self.kernel = Kernel(folder, total=1)
+        self.config = folder / "watchdog.yaml"
+        self.config.write_text("")
+        self._entries, self._processes = [], []
+
+    @property
+    def flags(self):
+        """The guard's share is scaled to processes of a few MiB."""
+        return [*self.kernel.flags, f"--config={self.config}", "--friendly-fire-guard=0.005"]
+
+    def declare(self, name, **policy):
+        self._entries.append({"name": name, "match": {"cmdline": f"--workload={name};"}} | policy)
+        self.config.write_text(json.dumps({"workloads": self._entries}))
+
+    def workload(self, name, *flags, **policy):
+        self.declare(name, **policy)
+        return self.respawn(name, *flags)
+
+    def respawn(self, name, *flags):
+        return self.run(f"--workload={name};", *flags)
+
+    def argv(self, *flags, program=None):
+        """`program` is the name that the script goes by."""
+        script = HOG
+        if program:
+            script = self.folder / program
+            script.write_text(HOG.read_text())
+        return [sys.executable, "-SI", str(script), *flags, f"--proc={self.kernel.proc}"]
+
+    def run(self, *flags, program=None):
+        process = self.start(self.argv(*flags, program=program))
+        until((self.kernel.proc / str(process.pid)).is_symlink, "the process to hold its memory")
+        return process
+
+    def start(self, argv):
+        self._processes.append(subprocess.Popen(argv, start_new_session=True))
+        return self._processes[-1]
+
+    def close(self):
+        for process in self._processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
