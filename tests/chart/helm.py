@@ -1,10 +1,13 @@
 """Runs Helm on the chart."""
 
+import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import yaml
 
+from agent.settings import Settings
 from tests.rig.tools import tool
 
 PROJECT = Path(__file__).parents[2]
@@ -36,3 +39,8 @@ def of_kind(kind, objects):
 def variables(pod_spec):
     """The agent's environment, less what the kubelet fills in."""
     return {each["name"]: each["value"] for each in pod_spec["containers"][0]["env"] if "value" in each}
+
+
+def settings_from(environment):
+    with mock.patch.dict(os.environ, environment, clear=True):
+        return Settings()

@@ -1,40 +1,29 @@
 """A release of the chart on the test control plane."""
 
-import secrets
-
 from agent.kube.api import Api, path
-from tests.chart.helm import CHART, helm
+from tests.chart.helm import CHART, helm, variables
 from tests.rig.waiting import until
 
 
 class Release:
-    """Its agents are scheduled to `node` alone, which exists only as an object: nothing runs them."""
+    """Its agent's pod is scheduled to this one node, where nothing runs it."""
 
-    def __init__(self, cluster, name="llmkube-watchdog", namespace=None):
-        self.cluster, self.name = cluster, name
-        self.namespace = namespace or cluster.new_namespace()
-        self.node = f"node-{secrets.token_hex(4)}"
-        self._where = (f"--kubeconfig={cluster.kubeconfig}", f"--namespace={self.namespace}")
+    def __init__(self, node, name="llmkube-watchdog", namespace=None):
+        self.cluster, self.node, self.name = node.cluster, node, name
+        self.namespace = namespace or self.cluster.new_namespace()
+        self._where = (f"--kubeconfig={self.cluster.kubeconfig}", f"--namespace={self.namespace}")
+        node.patch(path("v1", "nodes", name=node.name), {"metadata": {"labels": {"kubernetes.io/os": "linux"}}})
 
     def __enter__(self):
-        labels = {"kubernetes.io/hostname": self.node, "kubernetes.io/os": "linux", "release": self.node}
-        room = {"cpu": "4", "memory": "16Gi", "pods": "110"}
-        node = {
-            "metadata": {"name": self.node, "labels": labels},
-            "spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]},
-            "status": {"capacity": room, "allocatable": room},
-        }
-        self.cluster.api.request("POST", path("v1", "nodes"), node)
         return self
 
     def __exit__(self, *_):
         self.uninstall()
-        self.cluster.api.request("DELETE", path("v1", "nodes", name=self.node))
         self.cluster.kubectl("delete", "pods", "--all", "--force", f"--namespace={self.namespace}")
 
     def install(self, *args):
         """Or upgrades. Returns the notes."""
-        only_here = f"--set=nodeSelector.release={self.node}"
+        only_here = f"--set=nodeSelector.pool={self.node.pool}"
         return helm("upgrade", "--install", self.name, CHART, *self._where, only_here, *args)
 
     def uninstall(self):
@@ -44,8 +33,8 @@ class Release:
         def scheduled():
             pods = self.cluster.api.items(
                 path("v1", "pods", self.namespace),
-                labelSelector="app.kubernetes.io/name=llmkube-watchdog",
-                fieldSelector=f"spec.nodeName={self.node}",
+                labelSelector=f"app.kubernetes.io/instance={self.name}",
+                fieldSelector=f"spec.nodeName={self.node.name}",
             )
             return next(pods, None)
 
@@ -57,7 +46,13 @@ class Release:
         bound = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]}
         where = path("v1", "serviceaccounts", self.namespace, pod["spec"]["serviceAccountName"], "token")
         token = self.cluster.api.request("POST", where, {"spec": {"boundObjectRef": bound}})["status"]["token"]
-        return self.cluster.write_kubeconfig(f"{self.node}.conf", {"token": token})
+        return self.cluster.write_kubeconfig(f"{self.node.name}.conf", {"token": token})
 
     def agent_api(self):
         return Api(str(self.agent_kubeconfig()))
+
+    def run_agent(self, start_agent):
+        """The real agent, with the pod's settings and token, on the node's fixture trees."""
+        flags = [f"--node-name={self.node.name}", f"--kubeconfig={self.agent_kubeconfig()}", "--bind-address=127.0.0.1"]
+        settings = variables(self.agent_pod()["spec"]) | {"WATCHDOG_STATE_DIR": ""}
+        return start_agent(*self.node.kernel.flags, *flags, env=settings)

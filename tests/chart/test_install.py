@@ -3,6 +3,8 @@
 import re
 import shlex
 
+import pytest
+
 from agent.kube.api import path
 from tests.chart.helm import EVICTION_ON
 from tests.chart.release import Release
@@ -16,7 +18,9 @@ def may(api, verb, resource, namespace):
     return api.request("POST", where, {"spec": {"resourceAttributes": asked}})["status"]["allowed"]
 
 
-def test_the_documented_install_puts_a_guaranteed_critical_pod_on_a_tainted_node(release):
+def test_the_documented_install_puts_a_guaranteed_critical_pod_on_a_tainted_node(node, release):
+    taint = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+    node.patch(path("v1", "nodes", name=node.name), {"spec": {"taints": [taint]}})
     notes = release.install(
         EVICTION_ON,
         "--set=metalAgent.memoryPressureCritical=0.10",
@@ -31,18 +35,14 @@ def test_the_documented_install_puts_a_guaranteed_critical_pod_on_a_tainted_node
     assert "Eviction is ON" in notes
 
 
-def test_the_notes_show_the_conditions(cluster, release):
+def test_by_default_the_agent_reports_and_the_notes_show_how_to_see_it(cluster, node, release, start_agent):
     (line,) = re.findall(r"kubectl (get pods .*)", release.install())
-    pods = path("v1", "pods", release.namespace)
-    pod = {
-        "metadata": {"name": "chat", "labels": {"inference.llmkube.dev/service": "chat"}},
-        "spec": {"nodeName": release.node, "containers": [{"name": "chat", "image": "chat"}]},
-    }
-    pod = cluster.api.request("POST", pods, pod)
-    pod["status"]["conditions"] = [{"type": "MemoryPressure", "status": "True", "reason": "Warning"}]
-    cluster.api.request("PUT", f"{pods}/chat/status", pod)
+    pod = node.service("chat", 52)
+    release.run_agent(start_agent)
+    node.await_shown(pod, "Warning")
+    node.await_shown("chat", "Warning")
     rows = [row.split() for row in cluster.kubectl(*shlex.split(line)).splitlines()]
-    assert [release.namespace, "chat", release.node, "Warning"] in rows
+    assert [node.namespace, pod["metadata"]["name"], node.name, "Warning"] in rows
 
 
 def test_only_eviction_brings_the_right_to_evict(release):
@@ -61,9 +61,35 @@ def test_only_eviction_brings_the_right_to_evict(release):
     until(lambda: rights() == [False] * 3, "a dry run to lose the right to evict")
 
 
-def test_releases_of_any_name_live_side_by_side(cluster):
+def test_releases_of_any_name_live_side_by_side(node):
     name = "a" * 53
-    with Release(cluster, name) as one, Release(cluster, name) as two, Release(cluster, "1", two.namespace) as three:
+    with Release(node, name) as one, Release(node, name) as two, Release(node, "1", two.namespace) as three:
         for release in (one, two, three):
             release.install(EVICTION_ON)
         assert len({release.agent_pod()["metadata"]["uid"] for release in (one, two, three)}) == 3
+
+
+@pytest.mark.parametrize("ending", ["uninstall", "eviction off"])
+def test_a_hold_outlasts_an_upgrade_but_not_the_right_to_evict(cluster, node, release, start_agent, ending):
+    restricted = cluster.new_namespace()
+    cluster.kubectl("label", "namespace", restricted, "pod-security.kubernetes.io/enforce=restricted")
+    values = (EVICTION_ON, f"--set=metalAgent.holdNamespace={restricted}")
+    release.install(*values)
+    prod = node.service("prod", 30, priority="critical")
+    node.service("batch", 20, priority="batch")
+    agent = release.run_agent(start_agent)
+    node.resize(prod, 45)
+    node.await_shown("batch", "Evicted")
+    (hold,) = until(node.holds, "the hold")
+    agent.kill()
+
+    release.install(*values, "--set=image.tag=next")
+    (owner,) = hold["metadata"]["ownerReferences"]
+    assert cluster.api.get(path("v1", "configmaps", restricted, owner["name"]))["metadata"]["uid"] == owner["uid"]
+    assert node.is_untouched(hold)
+
+    if ending == "uninstall":
+        release.uninstall()
+    else:
+        release.install()
+    until(lambda: not node.holds(), "the hold to go")

@@ -1,12 +1,18 @@
 """What the agent's own token can and cannot do under the admission policies."""
 
 import secrets
+from dataclasses import fields
 
 import pytest
 
 from agent.kube.api import MERGE_PATCH, SERVICES_VERSION, STRATEGIC_PATCH, ApiError, path
-from tests.chart.helm import EVICTION_ON, variables
+from agent.kube.hold_pod import hold_pod
+from agent.kube.options import Options
+from agent.policy.eviction import Eviction
+from agent.policy.workload import Workload
+from tests.chart.helm import EVICTION_ON, settings_from, variables
 from tests.chart.release import Release
+from tests.rig.node import Node
 from tests.rig.waiting import until
 
 MANAGED = {"watchdog.llmkube.dev/managed": "true"}
@@ -21,8 +27,8 @@ class Agent:
 
     def __init__(self, release):
         self.admin, self.api = release.cluster.api, release.agent_api()
-        self.namespace, self.node = release.namespace, release.node
-        self.settings = variables(release.agent_pod()["spec"])
+        self.namespace, self.node = release.namespace, release.node.name
+        self.settings = settings_from(variables(release.agent_pod()["spec"]) | {"WATCHDOG_NODE_NAME": self.node})
 
     def attempt(self, method, where, body=None, content_type="application/json"):
         try:
@@ -52,39 +58,11 @@ class Agent:
         return self.attempt("POST", path("v1", "pods", self.namespace), pod)
 
     def hold(self):
-        return {
-            "metadata": {"name": "llmkube-hold-1", "labels": dict(HOLD)},
-            "spec": {
-                "nodeName": self.node,
-                "priorityClassName": self.settings["WATCHDOG_HOLD_PRIORITY_CLASS"],
-                "activeDeadlineSeconds": 60,
-                "automountServiceAccountToken": False,
-                "affinity": {
-                    "podAntiAffinity": {
-                        "requiredDuringSchedulingIgnoredDuringExecution": [
-                            {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"a": "b"}}}
-                        ]
-                    }
-                },
-                "securityContext": {
-                    "runAsNonRoot": True,
-                    "runAsUser": 65532,
-                    "seccompProfile": {"type": "RuntimeDefault"},
-                },
-                "containers": [
-                    {
-                        "name": "hold",
-                        "image": self.settings["WATCHDOG_HOLD_IMAGE"],
-                        "command": ["sleep", "2147483647"],
-                        "securityContext": {
-                            "allowPrivilegeEscalation": False,
-                            "readOnlyRootFilesystem": True,
-                            "capabilities": {"drop": ["ALL"]},
-                        },
-                    }
-                ],
-            },
-        }
+        """As the agent makes it."""
+        options = Options(**{field.name: getattr(self.settings, field.name) for field in fields(Options)})
+        victim = Workload(key="uid", name="batch", namespace="models")
+        eviction = Eviction(id="1", victim=victim, at=0, grace_seconds=1)
+        return hold_pod(eviction, {"matchLabels": {"app": "batch"}}, 0, None, options)
 
 
 def refused(answer, words):
@@ -92,8 +70,10 @@ def refused(answer, words):
 
 
 @pytest.fixture(scope="module")
-def agent(cluster):
-    with Release(cluster) as release:
+def agent(cluster, tmp_path_factory):
+    node = Node(cluster, "default", tmp_path_factory.mktemp("node"))
+    node.close()  # These pods need no kubelet.
+    with Release(node) as release:
         release.install(EVICTION_ON)
         agent = Agent(release)
         foreign = agent.new_pod(node="another")
@@ -132,7 +112,7 @@ def test_it_changes_nothing_else_of_a_pod(agent, patch, words):
     assert refused(agent.patch_status(agent.new_pod(), patch), words)
 
 
-@pytest.mark.usefixtures("services_crd")
+@pytest.mark.usefixtures("new_node")  # for the CRD
 def test_it_changes_nothing_else_of_a_service(cluster, agent):
     services = path(SERVICES_VERSION, "inferenceservices", agent.namespace)
     service = {"apiVersion": SERVICES_VERSION, "kind": "InferenceService", "metadata": {"name": "chat"}}

@@ -1,8 +1,6 @@
 """From a value to the setting that the agent reads. Needs no cluster."""
 
 import json
-import os
-from unittest import mock
 
 import pytest
 import yaml
@@ -10,7 +8,17 @@ from pydantic.alias_generators import to_camel
 
 from agent.policy.quantity import GIB, Threshold
 from agent.settings import Settings
-from tests.chart.helm import CHART, EVICTION_ON, MONITORING_ON, HelmError, helm, of_kind, render, variables
+from tests.chart.helm import (
+    CHART,
+    EVICTION_ON,
+    MONITORING_ON,
+    HelmError,
+    helm,
+    of_kind,
+    render,
+    settings_from,
+    variables,
+)
 
 NOT_FOR_A_POD = {"config", "discover", "kubeconfig", "nodeName", "workloads"}
 SET_BY_THE_CHART = {"cgroup_root", "hold_image", "hold_namespace", "proc_root", "state_dir"}
@@ -18,11 +26,6 @@ SET_BY_THE_CHART = {"cgroup_root", "hold_image", "hold_namespace", "proc_root", 
 
 def pod_spec(*args, **options):
     return of_kind("DaemonSet", render(*args, **options))[0]["spec"]["template"]["spec"]
-
-
-def settings_from(environment):
-    with mock.patch.dict(os.environ, environment, clear=True):
-        return Settings()
 
 
 def settings(*args, **options):
