@@ -14,6 +14,7 @@ from agent.host.backend import HostBackend
 from agent.jobs import Clock, Job, dead_jobs, steady_clock
 from agent.kube.options import Options
 from agent.node.cgroups import Cgroups
+from agent.node.host_memory import HostMemory
 from agent.node.pod_sizes import PodSizes
 from agent.node.processes import use_proc_root
 from agent.node.sampler import Sampler, Sizer
@@ -23,6 +24,8 @@ from agent.policy.explain import problems
 from agent.policy.ledger import Ledger
 from agent.policy.snapshot import Memory
 from agent.report.metrics import Metrics
+from agent.report.recorder import Recorder
+from agent.report.records import Header
 from agent.report.server import Response, Server, verdict
 from agent.report.status import status
 from agent.settings import Settings
@@ -33,7 +36,13 @@ SHUTDOWN_SECONDS = 2.0
 
 
 class Agent:
-    def __init__(self, settings: Settings, reporters: Sequence[Reporter], clock: Clock | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        reporters: Sequence[Reporter],
+        clock: Clock | None = None,
+        host: HostMemory | None = None,
+    ) -> None:
         self._settings, self._policy, self._clock = settings, settings.policy(), clock or steady_clock()
         self._identity = {"version": version(), "mode": settings.mode.value, "node": settings.node_name}
         self._watchdog: Watchdog | None = None
@@ -41,12 +50,14 @@ class Agent:
         self.server = self._listen()
         self._reporters = [self._metrics.report, *reporters]
         self._jobs = [self.server.job]
+        self._recorder = self._record() if settings.record_dir else None
         self._state_file = StateFile(settings.state_dir) if settings.state_dir else None
         state = State(ledger=Ledger(self._state_file.load(self._clock()) if self._state_file else ()))
         use_proc_root(settings.proc_root)
         cgroups = Cgroups(settings.cgroup_root)
         self._backend, sizer = self._in_cluster(cgroups) if settings.mode == Mode.KUBERNETES else self._on_host(cgroups)
-        self._sampler = Sampler(settings.proc_root, cgroups, sizer, self._clock)
+        host = host or HostMemory(settings.proc_root)
+        self._sampler = Sampler(host, settings.proc_root, cgroups, sizer, self._clock)
         # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
         durable = self._state_file if settings.mode == Mode.HOST else None
         self._evictor = Evictor(
@@ -90,8 +101,17 @@ class Agent:
             self._watchdog.job.join(SHUTDOWN_SECONDS / 4)
         if self._state_file:
             self._state_file.flush(max(0.1, deadline - time.monotonic()))
+        if self._recorder:
+            self._recorder.flush(SHUTDOWN_SECONDS / 4)
         for job in self._backend.jobs:
             job.stop()
+
+    def _record(self) -> Recorder:
+        header = Header(agent_version=version(), node=self._settings.node_name, policy=self._policy)
+        recorder = Recorder(self._settings.record_dir, header)
+        self._reporters.append(recorder.report)
+        self._jobs.append(recorder.job)
+        return recorder
 
     def _on_host(self, cgroups: Cgroups) -> tuple[Backend, Sizer]:
         backend = HostBackend(

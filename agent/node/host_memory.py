@@ -1,5 +1,9 @@
 """The host's memory as it really is."""
 
+import mmap
+import re
+from contextlib import suppress
+
 import psutil
 
 from agent.node.files import ReadError, Table, mapped_file_bytes, read
@@ -22,7 +26,14 @@ class HostMemory:
     def __init__(self, proc_root: str) -> None:
         self._meminfo = f"{proc_root}/meminfo"
         self._arcstats = f"{proc_root}/spl/kstat/zfs/arcstats"
+        self._zoneinfo = f"{proc_root}/zoneinfo"
         self._had_hugepages = False
+
+    def parked_bytes(self) -> int:
+        """Free pages on the per-CPU lists, which meminfo shows nowhere. The file is too long to read at every poll."""
+        with suppress(ReadError):
+            return sum(map(int, re.findall(rb" count: +(\d+)", read(self._zoneinfo) or b""))) * mmap.PAGESIZE
+        return 0
 
     def read(self) -> tuple[Limit, int]:
         """The limit, and the bytes in use that nothing explains."""

@@ -30,8 +30,8 @@ class Sizer(Protocol):
 
 
 class Sampler:
-    def __init__(self, proc_root: str, cgroups: Cgroups, sizer: Sizer, clock: Clock) -> None:
-        self._host = HostMemory(proc_root)
+    def __init__(self, host: HostMemory, proc_root: str, cgroups: Cgroups, sizer: Sizer, clock: Clock) -> None:
+        self._host = host
         self._stall_path = f"{proc_root}/pressure/memory"
         self._cgroups, self._sizer, self._clock = cgroups, sizer, clock
         self._history: dict[str, deque[Sample]] = defaultdict(lambda: deque(maxlen=HISTORY_LENGTH))
@@ -54,7 +54,8 @@ class Sampler:
         # Memory comes last: a victim that is gone must never be paired with a reading from before it went.
         memory = self.poll()
         stalled = self._stalled(workloads, memory)
-        return Snapshot(self._clock(), memory, replace(inventory, workloads=workloads), blind, stalled)
+        inventory = replace(inventory, workloads=workloads)
+        return Snapshot(self._clock(), memory, inventory, blind, stalled, self._host.parked_bytes())
 
     def _with_rate(self, limit: Limit, now: float) -> Limit:
         history, latest = self._history[limit.name], (now, limit.available_bytes)

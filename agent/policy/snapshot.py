@@ -57,6 +57,7 @@ class Snapshot:
     inventory: Inventory
     blind: str = ""  # why no workload's memory can be seen
     stalled: tuple[str, ...] = ()  # keys of the pods and workloads, managed or not, that stall at their own limit
+    parked_bytes: int = 0  # freed, and kept on the kernel's per-CPU lists, where it does not show as available yet
 
     @property
     def workloads(self) -> tuple[Workload, ...]:
@@ -64,4 +65,5 @@ class Snapshot:
 
     @property
     def unexplained_bytes(self) -> int:
-        return max(0, self.memory.unexplained_bytes - sum(workload.device_bytes for workload in self.workloads))
+        declared = sum(workload.device_bytes for workload in self.workloads)
+        return max(0, self.memory.unexplained_bytes - self.parked_bytes - declared)

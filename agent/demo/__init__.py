@@ -1,0 +1,1 @@
+"""The demo: real processes and real memory, through the real loop."""

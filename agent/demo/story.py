@@ -1,0 +1,68 @@
+"""What the demo shows, scene by scene."""
+
+from collections.abc import Callable
+
+from agent.demo.stage import POLICIES, Stage, StoryError
+from agent.policy.changes import Change, Kind
+from agent.policy.eviction import Skip
+
+
+def tell(stage: Stage) -> None:
+    prod, embeddings, batch = map(stage.start, POLICIES)
+    settings = stage.open()
+    warning, critical = (
+        settings.memory_pressure_warning.size_bytes >> 20,
+        settings.memory_pressure_critical.size_bytes >> 20,
+    )
+    print(
+        "Three real processes: chat-prod (critical, protected), embeddings (normal) and nightly-batch (batch).\n"
+        "The memory is real too. So that a little is enough, the thresholds are set just under what is\n"
+        f"available (Warning {warning} MiB, Critical {critical} MiB), and the guard's share is scaled to match\n"
+        f"({settings.friendly_fire_guard:.1%} in place of 50%). No other process can be stopped."
+    )
+
+    _scene("1. All is calm.")
+    stage.play("Normal", 0, _level("Normal"))
+
+    _scene("2. An outsider, which the watchdog does not manage, starts to take memory.")
+    stage.play("Warning", 3, _level("Warning"))
+
+    _scene("3. The outsider takes more. Evicting a model would not mend that.")
+    stage.play("the watchdog hold fire", 5, lambda change: change.skip in (Skip.BELOW_GUARD, Skip.UNATTRIBUTED))
+
+    _scene("4. The outsider lets go.")
+    stage.play("the level drop", 0, _level("Normal"))
+
+    _scene("5. Now nightly-batch and chat-prod both grow. The lowest priority has to go.")
+    batch.hold(2 * stage.unit_bytes)
+    prod.hold(3 * stage.unit_bytes)
+    stage.play("an eviction", 5, _kind(Kind.EVICTED))
+    stage.play("the level drop", 3, lambda change: change.kind == Kind.LEVEL)
+    if batch.is_alive:
+        raise StoryError("did not see nightly-batch go")
+
+    _scene("6. Its supervisor starts nightly-batch again.")
+    respawn = stage.start("nightly-batch")
+    stage.play("the respawn stopped", 3, _kind(Kind.RESPAWN_STOPPED))
+
+    _scene("7. chat-prod gives its memory back.")
+    prod.hold(0)
+    stage.play("the block lifted", 0, _kind(Kind.LIFTED))
+    returned = stage.start("nightly-batch")
+    for _ in range(20):
+        stage.steer(0)
+    if respawn.is_alive or not (prod.is_alive and embeddings.is_alive and returned.is_alive):
+        raise StoryError("did not end with the right processes running")
+    print("\nnightly-batch is running again. chat-prod and embeddings were never touched.")
+
+
+def _scene(title: str) -> None:
+    print(f"\n{title}", flush=True)
+
+
+def _kind(kind: Kind) -> Callable[[Change], bool]:
+    return lambda change: change.kind == kind
+
+
+def _level(title: str) -> Callable[[Change], bool]:
+    return lambda change: change.kind == Kind.LEVEL and change.message.startswith(title)
