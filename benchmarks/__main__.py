@@ -1,0 +1,57 @@
+"""Measures the agent against its targets. Exits with 1 if one is missed, or could not be measured."""
+
+import argparse
+import importlib
+import signal
+import sys
+import time
+import traceback
+
+from benchmarks.figures import Row
+
+PARTS = {
+    "host_latency": "from a crossing to the victim's exit, beside earlyoom",
+    "cluster_latency": "from a crossing to an accepted eviction",
+    "cost": "CPU and RSS on a full node, and on ten times that",
+    "api_load": "requests and bytes, in a small cluster and a large one",
+    "capacity": "the `capacity` and `qos` commands",
+    "cluster_status": "the `status` command across a cluster",
+    "soak": "30 minutes of churn; runs only when it is named",
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="parts:\n" + "\n".join(f"  {name:17}{summary}" for name, summary in PARTS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all but the soak")
+    names = parser.parse_args().parts or [name for name in PARTS if name != "soak"]
+    if unknown := [name for name in names if name not in PARTS]:
+        parser.error(f"no part is called {unknown[0]}; choose from {', '.join(PARTS)}")
+    # As Ctrl-C does, so that the processes of a part are cleaned up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    missed = [measure for name in names for measure, _, _, met in _run(name) if not met]
+    print("\nMissed:" if missed else "\nEvery target is met.", *missed, sep="\n  ")
+    return 1 if missed else 0
+
+
+def _run(name: str) -> list[Row]:
+    print(f"\n## {name}: {PARTS[name]}\n", flush=True)
+    began = time.monotonic()
+    try:
+        rows: list[Row] = importlib.import_module(f"benchmarks.{name}").measure()
+    except Exception as error:
+        traceback.print_exc()
+        rows = [(name, f"not measured: {type(error).__name__}", "a result", False)]
+    print("| Measure | Result | Target | |\n|---|---|---|---|")
+    for measure, result, target, met in rows:
+        print(f"| {measure} | {result} | {target} | {'MISSED' if not met else 'met' if target else ''} |")
+    print(f"\n({time.monotonic() - began:.0f} s)", flush=True)
+    return rows
+
+
+if __name__ == "__main__":
+    sys.exit(main())
