@@ -40,13 +40,13 @@ def add_settings(parser: argparse.ArgumentParser, only: Container[str] = Setting
             parser.add_argument(negation, dest=name, action="store_const", const="false", default=hidden, help=hidden)
 
 
-def load_settings(args: argparse.Namespace) -> Settings:
+def load_settings(args: argparse.Namespace, defaults: dict[str, Any] | None = None) -> Settings:
     flags = {name: value for name, value in vars(args).items() if name in Settings.model_fields and value is not None}
     environment = _environment()
     path = (environment | flags).get("config", "").strip()
     file = _file(path) if path else {}
     try:
-        return Settings(**file | environment | flags)
+        return Settings(**(defaults or {}) | file | environment | flags)
     except ValidationError as failure:
         error = failure.errors()[0]
         message = str(error["ctx"]["error"]) if error["type"] == "value_error" else error["msg"].lower()

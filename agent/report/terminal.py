@@ -3,6 +3,7 @@
 import json
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from agent.policy.text import printable
@@ -16,6 +17,14 @@ def console() -> Console:
 def plain(value: object, style: str = "") -> Text:
     """Any user's text, safe to print."""
     return Text(printable(str(value)), style=style)
+
+
+def grid(*headings: str) -> Table:
+    """A table with no lines. `>` before a heading aligns it right. Long text folds, so no part of a name is lost."""
+    table = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
+    for heading in headings:
+        table.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
+    return table
 
 
 def print_json(document: object) -> None:

@@ -1,0 +1,46 @@
+"""`replay`: an incident record through the rules again, with its own settings or others."""
+
+import argparse
+from dataclasses import fields, replace
+from importlib.util import find_spec
+
+from agent.cli.flags import add_settings, load_settings
+from agent.cli.options import add_output_option
+from agent.policy.config import Policy
+from agent.policy.errors import UserError
+from agent.report.records import read_record
+from agent.report.replay import replay
+from agent.report.terminal import print_json
+from agent.report.timeline import show_timeline, timeline
+
+_RULES = {field.name for field in fields(Policy)} - {"mode"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "A setting that is not given keeps its recorded value, not the default shown here."
+    parser.add_argument("file", metavar="FILE", help="a record from --record-dir, or - for standard input")
+    parser.add_argument("--plot", metavar="PICTURE", help="also draw it, to a .png, .svg or .pdf file")
+    add_output_option(parser)
+    add_settings(parser, only={*_RULES, "config"})
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.plot and not find_spec("matplotlib"):
+        raise UserError("--plot needs matplotlib: install it, or this package with its [plot] extra")
+    record = read_record(args.file)
+    recorded = record.header.policy
+    result = replay(record, _with_given_settings(recorded, args))
+    if args.plot:
+        from agent.report.plot import plot
+
+        plot(result, args.plot)
+    (print_json if args.output == "json" else show_timeline)(timeline(result))
+    return int(result.policy == recorded and result.first_difference is not None)
+
+
+def _with_given_settings(recorded: Policy, args: argparse.Namespace) -> Policy:
+    # A threshold that is given must agree with the other one as recorded, not with its default.
+    thresholds = {name: getattr(recorded, name) for name in ("memory_pressure_warning", "memory_pressure_critical")}
+    exact = {name: f"{each.size_bytes}B" if each.share is None else each.share for name, each in thresholds.items()}
+    settings = load_settings(args, defaults=exact)
+    return replace(recorded, **{name: getattr(settings, name) for name in _RULES & settings.model_fields_set})
