@@ -2,11 +2,14 @@
 
 import json
 import secrets
+import ssl
 import subprocess
+from contextlib import closing, suppress
+from http.client import HTTPSConnection
 
 import yaml
 
-from agent.kube.api import Api, ApiError, path
+from agent.kube.api import Api, path
 from tests.rig.tools import tool
 from tests.rig.waiting import free_port, until
 
@@ -116,10 +119,14 @@ class Cluster:
         return name
 
     def _answers(self):
-        try:
-            return self.api.find(path("v1", "namespaces", name="default"))
-        except ApiError:
-            return None
+        """The controller manager gives up on a server that serves requests but stays unready for ten seconds."""
+        connection = HTTPSConnection(
+            "127.0.0.1", self.port, context=ssl.create_default_context(cafile=self.certificate)
+        )
+        with closing(connection), suppress(OSError):
+            connection.request("GET", "/readyz", headers={"Authorization": f"Bearer {self.token}"})
+            return connection.getresponse().status == 200
+        return False
 
     def _spawn(self, program, *flags):
         with open(self.folder / f"{program}.log", "ab") as log:

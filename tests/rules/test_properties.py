@@ -1,0 +1,136 @@
+"""What holds for every node, whatever runs on it."""
+
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent.policy.decide import State, decide
+from agent.policy.eviction import Skip
+from agent.policy.forecast import fill_rate, grace_seconds
+from agent.policy.level import Level
+from agent.policy.snapshot import HOST, Inventory, Limit, Memory, Snapshot
+from agent.policy.workload import Priority, Size, Workload
+from agent.settings import Settings
+
+TOTAL = 1000
+POLICY = Settings(eviction_enabled=True).policy()
+many = settings(max_examples=300)
+
+# Few distinct values, so that ties are common.
+workload = st.builds(
+    Workload,
+    key=st.uuids().map(str),
+    name=st.sampled_from("abc"),
+    priority=st.sampled_from(Priority),
+    protected=st.sampled_from([False, False, True]),
+    runtime=st.sampled_from(["", "llamacpp", "llamacpp", "ollama"]),
+    policy_known=st.sampled_from([True] * 7 + [False]),
+    started_at=st.sampled_from([1.0, 2.0]),
+    terminating=st.sampled_from([False] * 7 + [True]),
+    grace_seconds=st.none() | st.integers(0, 600),
+    size=st.sampled_from([Size(50), Size(200), Size(200), Size(300), None]),
+)
+workloads = st.lists(workload, max_size=7, unique_by=lambda each: each.key)
+critical = st.integers(0, 99)
+
+
+def snapshot(running, available, at=100.0):
+    return Snapshot(at, Memory((Limit(HOST, TOTAL, available),)), Inventory(tuple(running)))
+
+
+def decision(running, available, policy=POLICY):
+    return decide(State(), snapshot(running, available), (), policy)[1]
+
+
+def is_fair_game(each):
+    return each.size and each.policy_known and not (each.protected or each.terminating or each.runtime == "ollama")
+
+
+@many
+@given(workloads, critical)
+def test_a_victim_is_unprotected_eligible_known_and_the_least_important(running, available):
+    if eviction := decision(running, available).eviction:
+        victim = eviction.victim
+        assert is_fair_game(victim)
+        for other in filter(is_fair_game, running):
+            ranks = [list(Priority).index(each.priority) for each in (victim, other)]
+            assert (ranks[0], -victim.resident_bytes, victim.started_at, victim.name) <= (
+                ranks[1],
+                -other.resident_bytes,
+                other.started_at,
+                other.name,
+            )
+
+
+@many
+@given(workloads, st.integers(0, TOTAL))
+def test_nothing_is_chosen_off_critical_under_the_guard_or_at_the_floor(running, available):
+    if decision(running, available).eviction:
+        assert available < 100
+        assert 2 * sum(each.resident_bytes for each in running) > TOTAL - available
+        assert sum(bool(each.size) and not each.terminating for each in running) >= 2
+
+
+@many
+@given(workloads, critical)
+def test_someone_is_chosen_when_every_rule_allows_it(running, available):
+    allies = [Workload(key=key, name=key, priority=Priority.LOW, size=Size(300)) for key in "xy"]
+    assert decision([*running, *allies], available).eviction
+
+
+@many
+@given(workloads.flatmap(lambda running: st.tuples(st.just(running), st.permutations(running))), critical)
+def test_the_order_of_the_input_never_changes_the_choice(orders, available):
+    assert decision(orders[0], available) == decision(orders[1], available)
+
+
+@given(workloads, critical, st.booleans())
+def test_a_dry_run_names_the_same_victim_and_asks_for_nothing(running, available, enabled):
+    real = decision(running, available)
+    dry = decision(running, available, replace(POLICY, dry_run=True, eviction_enabled=enabled))
+    assert (dry.victim, dry.skip, dry.eviction) == (real.victim, real.skip or Skip.DRY_RUN, None)
+
+
+@given(workloads, critical, st.sampled_from(["stale", "blind", "unknown"]))
+def test_unknown_or_stale_data_never_kills(running, available, fault):
+    state = decide(State(), snapshot([], 0), (), POLICY)[0]
+    seen = snapshot(running, available)
+    broken = {
+        "stale": replace(seen, inventory=replace(seen.inventory, stale="why")),
+        "blind": replace(seen, blind="why"),
+        "unknown": replace(seen, memory=Memory(failure="why")),
+    }
+    result = decide(state, broken[fault], (), POLICY)[1]
+    assert (result.skip, result.eviction) == (Skip.STALE_DATA, None)
+
+
+@given(st.lists(st.tuples(st.sampled_from([1, 10, 29, 30]), st.sampled_from([0, 99, 100, 199, 200])), max_size=20))
+def test_the_level_rises_at_once_and_drops_after_the_recovery_period(readings):
+    state, now, history = State(), 0, []
+    for pause, available in readings:
+        now += pause
+        history.append((now, Level.CRITICAL if available < 100 else Level.WARNING if available < 200 else Level.NORMAL))
+        state = decide(state, snapshot([], available, now), (), POLICY)[0]
+        # A reading stands until the next one, so the last from before the period counts too.
+        start = max((index for index, (at, _) in enumerate(history) if at <= now - 30), default=0)
+        assert state.pressure.level == max(level for _, level in history[start:])
+
+
+@given(workload, st.integers(0, TOTAL), st.floats(0, 1e4))
+def test_the_grace_period_is_never_zero_and_never_more_than_it_may_be(victim, available, rate):
+    grace = grace_seconds(victim, Memory((Limit(HOST, TOTAL, available, 0, rate),)), POLICY)
+    assert 1 <= grace <= 10
+    assert grace == 1 or (grace <= (victim.grace_seconds or 10) and grace * rate <= available)
+
+
+@given(st.sampled_from([0.05, 0.3, 1.0]), st.integers(1, 60), st.integers(1, 10**11))
+def test_a_single_jump_is_no_fill_rate(period, polls_ago, size):
+    *history, latest = [(period * poll, 10**12 - size * (poll > 300 - polls_ago)) for poll in range(301)]
+    assert fill_rate(history, latest) == 0
+
+
+@given(st.sampled_from([0.05, 0.3, 1.0]), st.integers(10**6, 10**9))
+def test_steady_growth_is_measured(period, rate):
+    *history, latest = [(period * poll, round(10**12 - rate * period * poll)) for poll in range(301)]
+    assert abs(fill_rate(history, latest) - rate) < rate / 100
