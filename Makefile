@@ -31,6 +31,8 @@ lint: dev
 	$(BIN)/lint-imports
 
 test: tools
+	@# The tests start the command hundreds of times, and PYTHONDONTWRITEBYTECODE would have each start compile it.
+	$(BIN)/python -m compileall -q agent
 	$(BIN)/pytest -n 4 --dist loadfile
 
 # Needs root on Debian: it boots a real node under QEMU.
