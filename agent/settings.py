@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from pydantic.alias_generators import to_camel
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from agent.kube.options import Options
 from agent.policy.config import Mode, Policy, RespawnPolicy
 from agent.policy.errors import UserError, did_you_mean
 from agent.policy.matching import Entry
@@ -164,6 +165,14 @@ class Settings(BaseSettings):
     @property
     def mode(self) -> Mode:
         return Mode.KUBERNETES if self.node_name else Mode.HOST
+
+    @property
+    def listen_address(self) -> str:
+        """Empty for all of them."""
+        return self.bind_address or ("127.0.0.1" if self.mode == Mode.HOST else "")
+
+    def kube_options(self) -> Options:
+        return Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
 
     def policy(self) -> Policy:
         return Policy(**{field.name: getattr(self, field.name) for field in fields(Policy)})

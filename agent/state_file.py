@@ -14,7 +14,7 @@ from agent.policy.errors import UserError
 from agent.policy.eviction import Eviction
 from agent.policy.ledger import inherited
 
-FORMAT_VERSION = 1
+FILE_NAME, FORMAT_VERSION = "state.json", 1
 # Long enough for a healthy disk, and too short to matter with one that hangs.
 FLUSH_SECONDS = 0.01
 
@@ -22,9 +22,22 @@ log = structlog.get_logger()
 _EVICTIONS = TypeAdapter(tuple[Eviction, ...])
 
 
+def read_evictions(folder: str | Path) -> tuple[Eviction, ...]:
+    path = Path(folder, FILE_NAME)
+    try:
+        document = json.loads(path.read_bytes())
+        if document["version"] != FORMAT_VERSION:
+            raise ValueError(f"format version {document['version']!r} is not known to this release")
+        return _EVICTIONS.validate_python(document["evictions"])
+    except FileNotFoundError:
+        return ()
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(f"cannot read {path} ({' '.join(str(error).split())[:200]})") from None
+
+
 class StateFile:
     def __init__(self, folder: str) -> None:
-        self._path = Path(folder, "state.json")
+        self._path = Path(folder, FILE_NAME)
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -37,15 +50,9 @@ class StateFile:
     def load(self, now: float) -> tuple[Eviction, ...]:
         """A file that cannot be read is set aside, never lost, and the watchdog starts without it."""
         try:
-            document = json.loads(self._path.read_bytes())
-            if document["version"] != FORMAT_VERSION:
-                raise ValueError(f"format version {document['version']!r} is not known to this release")
-            self._wanted = self._written = _EVICTIONS.validate_python(document["evictions"])
-        except FileNotFoundError:
-            return ()
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            cause = " ".join(str(error).split())[:200]
-            log.error("state_unreadable", message=f"starting without {self._path} ({cause}){self._set_aside(now)}")
+            self._wanted = self._written = read_evictions(self._path.parent)
+        except UserError as error:
+            log.error("state_unreadable", message=f"{error}, so starting without it{self._set_aside(now)}")
         return tuple(inherited(each, now) for each in self._written)
 
     def follow(self, step: Step) -> None:

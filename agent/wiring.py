@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import fields
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -11,8 +10,8 @@ from agent import version
 from agent.backend import Backend
 from agent.evictor import Evictor
 from agent.host.backend import HostBackend
+from agent.host.unblock import Requests
 from agent.jobs import Clock, Job, dead_jobs, steady_clock
-from agent.kube.options import Options
 from agent.node.cgroups import Cgroups
 from agent.node.host_memory import HostMemory
 from agent.node.pod_sizes import PodSizes
@@ -22,7 +21,7 @@ from agent.policy.config import Mode
 from agent.policy.decide import State
 from agent.policy.explain import problems
 from agent.policy.ledger import Ledger
-from agent.policy.snapshot import Memory
+from agent.policy.snapshot import Memory, Snapshot
 from agent.report.metrics import Metrics
 from agent.report.recorder import Recorder
 from agent.report.records import Header
@@ -55,11 +54,13 @@ class Agent:
         state = State(ledger=Ledger(self._state_file.load(self._clock()) if self._state_file else ()))
         use_proc_root(settings.proc_root)
         cgroups = Cgroups(settings.cgroup_root)
-        self._backend, sizer = self._in_cluster(cgroups) if settings.mode == Mode.KUBERNETES else self._on_host(cgroups)
+        self._requests: Requests | None = None
+        is_host = settings.mode == Mode.HOST
+        self._backend, sizer = self._on_host(cgroups, state) if is_host else self._in_cluster(cgroups)
         host = host or HostMemory(settings.proc_root)
         self._sampler = Sampler(host, settings.proc_root, cgroups, sizer, self._clock)
         # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
-        durable = self._state_file if settings.mode == Mode.HOST else None
+        durable = self._state_file if is_host else None
         self._evictor = Evictor(
             self._backend,
             self._policy,
@@ -84,6 +85,10 @@ class Agent:
     @property
     def jobs(self) -> list[Job]:
         return [*self._backend.jobs, *self._jobs]
+
+    def sample(self) -> Snapshot:
+        """What an agent that has not been started sees."""
+        return self._sampler.sample(self._backend.inventory())
 
     def start(self, *other_jobs: Job) -> None:
         """`other_jobs` run already; /healthz answers for them too."""
@@ -113,13 +118,15 @@ class Agent:
         self._jobs.append(recorder.job)
         return recorder
 
-    def _on_host(self, cgroups: Cgroups) -> tuple[Backend, Sizer]:
+    def _on_host(self, cgroups: Cgroups, state: State) -> tuple[Backend, Sizer]:
+        self._requests = Requests(self._settings.state_dir, state.ledger.evictions, self._nudge)
         backend = HostBackend(
             entries=[each.entry() for each in self._settings.workloads],
             discover=self._settings.discover,
             proc_root=self._settings.proc_root,
             cgroup_root=cgroups.root,
             interval=self._settings.memory_watchdog_interval,
+            requests=self._requests,
             memory=self._memory,
             on_change=self._nudge,
             clock=self._clock,
@@ -130,8 +137,7 @@ class Agent:
         from agent.kube.backend import KubeBackend  # a host is spared the Kubernetes client's memory
 
         settings = self._settings
-        options = Options(**{field.name: getattr(settings, field.name) for field in fields(Options)})
-        backend = KubeBackend(options, self._policy, self._nudge, self._clock)
+        backend = KubeBackend(settings.kube_options(), self._policy, self._nudge, self._clock)
         sizer = PodSizes(cgroups, settings.proc_root, settings.memory_watchdog_interval, self._clock)
         self._reporters.append(backend.report)
         self._jobs.append(sizer.job)
@@ -151,8 +157,7 @@ class Agent:
             "/readyz": lambda: verdict(self._unready()),
             "/status": self._status,
         }
-        address = self._settings.bind_address or ("127.0.0.1" if self._settings.mode == Mode.HOST else "")
-        return Server(address, self._settings.port, routes)
+        return Server(self._settings.listen_address, self._settings.port, routes)
 
     def _unhealthy(self) -> list[str]:
         return dead_jobs(self.jobs) + (["the loop is stuck"] if self._watchdog and self._watchdog.is_stuck else [])
@@ -165,4 +170,6 @@ class Agent:
         step = self._watchdog and self._watchdog.latest
         if not step:
             return verdict(self._unready())
-        return 200, "application/json", json.dumps(status(step, self._policy, self._identity, self._unready())).encode()
+        folder = self._requests and self._requests.folder
+        document = status(step, self._policy, self._identity, self._unready()) | {"unblock_dir": folder and str(folder)}
+        return 200, "application/json", json.dumps(document).encode()

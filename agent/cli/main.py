@@ -22,6 +22,8 @@ COMMANDS = {
     "capacity": "how much memory a node really offers",
     "qos": "each workload's QoS class, and who would be killed first",
 }
+# How many words each takes.
+_CLUSTER_FLAGS = {"-n": 2, "--namespace": 2, "--context": 2, "--kubeconfig": 2, "-A": 1, "--all-namespaces": 1}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,9 +44,18 @@ def build_parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def _command_first(argv: Sequence[str]) -> Sequence[str]:
+    """kubectl users write `-n prod status` as readily as `status -n prod`."""
+    index = 0
+    while index < len(argv) and argv[index].partition("=")[0] in _CLUSTER_FLAGS:
+        index += 1 if "=" in argv[index] else _CLUSTER_FLAGS[argv[index]]
+    flags, rest = argv[:index], argv[index:]
+    return [*rest, *flags] if flags else argv
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 0, with 1 when a command's answer is no, and with 2 when it could not answer."""
-    argv = sys.argv[1:] if argv is None else argv
+    argv = _command_first(sys.argv[1:] if argv is None else argv)
     try:
         parser = build_parser(argv)
         args = parser.parse_args(argv)

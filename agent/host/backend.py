@@ -9,6 +9,7 @@ from agent.host.signals import is_alive
 from agent.host.sizes import TreeSizes
 from agent.host.stopper import Stopper
 from agent.host.trees import Forest, Tree
+from agent.host.unblock import Requests
 from agent.jobs import Clock, Job
 from agent.node.files import ReadError, read
 from agent.node.processes import can_see_others
@@ -35,12 +36,13 @@ class HostBackend:
         proc_root: str,
         cgroup_root: str,
         interval: float,
+        requests: Requests,
         memory: Callable[[], Memory],
         on_change: Callable[[], None],
         clock: Clock,
     ) -> None:
         self._proc_root, self._cgroup_root, self._interval = proc_root, cgroup_root, interval
-        self._on_change, self._clock = on_change, clock
+        self._requests, self._on_change, self._clock = requests, on_change, clock
         self._groups = {entry.group for entry in entries}
         self._is_looking = discover or bool(entries)
         self._forest = Forest(entries, discover, clock)
@@ -55,7 +57,7 @@ class HostBackend:
 
     @property
     def jobs(self) -> list[Job]:
-        return [self._scanner, self._stopper.job]
+        return [self._scanner, self._stopper.job, self._requests.job]
 
     def inventory(self) -> Inventory:
         stopping = self._stopper.stopping()
@@ -66,7 +68,7 @@ class HostBackend:
         self._offered = {tree.workload.key: tree for tree in (*running, *stopping)}
         # A block ends with the config entry that it was for.
         orphaned = (e for e in self._evictions if e.victim.group.startswith("entry:") and not e.forgotten)
-        ended = tuple(each.id for each in orphaned if each.victim.group not in self._groups)
+        ended = (*(each.id for each in orphaned if each.victim.group not in self._groups), *self._requests.ended)
         return Inventory(tuple(tree.workload for tree in self._offered.values()), ended=ended)
 
     def measure(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], str]:
@@ -106,6 +108,7 @@ class HostBackend:
 
     def follow(self, step: Step) -> None:
         self._evictions = step.state.ledger.evictions
+        self._requests.follow(self._evictions)
         alert = step.state.pressure.level > Level.NORMAL or any(each.blocking for each in self._evictions)
         was_alert, self._alert = self._alert, alert
         if alert and not was_alert and not step.decision.eviction:

@@ -14,6 +14,7 @@ from agent.policy.text import digest
 
 WORKLOAD_LABEL = PREFIX + "workload"
 RECORD_ANNOTATION = PREFIX + "eviction"
+TOPOLOGY_KEY = "kubernetes.io/hostname"
 FORMAT_VERSION = 1
 PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 NOBODY = 65532
@@ -25,7 +26,7 @@ def hold_pod(eviction: Eviction, selector: Json, generation: int, owner: Json | 
     """The name follows from the victim, so of two agents that choose it at once only one can go on."""
     victim = eviction.victim
     record = _EVICTION.dump_python(replace(eviction, hold=replace(eviction.hold, placed=True)))
-    term = {"labelSelector": selector, "namespaces": [victim.namespace], "topologyKey": "kubernetes.io/hostname"}
+    term = {"labelSelector": selector, "namespaces": [victim.namespace], "topologyKey": TOPOLOGY_KEY}
     container = {
         "name": "hold",
         "image": options.hold_image or PAUSE_IMAGE,

@@ -14,6 +14,13 @@ from agent.policy.pods import Json
 from agent.policy.text import digest
 
 
+def owner_reference(api: Api, options: Options) -> Json | None:
+    name = options.hold_owner
+    found = api.find(path("v1", "configmaps", options.hold_namespace, name))
+    # `kubectl drain` refuses a pod that has no controller.
+    return found and {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid(found), "controller": True}
+
+
 class Holds:
     def __init__(self, api: Api, mirror: Mirror, options: Options, clock: Clock) -> None:
         self._api, self._mirror, self._options, self._clock = api, mirror, options, clock
@@ -44,11 +51,7 @@ class Holds:
 
     def read_owner(self, api: Api) -> None:
         """A hold whose owner's UID is out of date would be collected as garbage at once."""
-        name = self._options.hold_owner
-        found = api.find(path("v1", "configmaps", self._options.hold_namespace, name))
-        # `kubectl drain` refuses a pod that has no controller.
-        owner = found and {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid(found), "controller": True}
-        self._owner = owner
+        self._owner = owner_reference(api, self._options)
 
     def place(self, api: Api, eviction: Eviction, selector: Json, generation: int = 0) -> None:
         made = api.request(

@@ -1,0 +1,49 @@
+"""`doctor`: whether the agent could do its job, and how to mend it where it could not."""
+
+import argparse
+from dataclasses import asdict
+
+import structlog
+
+from agent.cli.flags import add_settings, load_settings
+from agent.cli.options import add_output_option
+from agent.cli.target import connect, is_plugin, survey
+from agent.doctor.finding import Finding, Verdict
+from agent.doctor.local import check_local
+from agent.policy.errors import UserError
+from agent.report.doctor_screen import show_findings
+from agent.report.terminal import print_json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Give it the settings of `run`, and run it as the agent's user. It changes nothing."
+    parser.add_argument("--cluster", action="store_true", help="check every agent of a cluster, and its kubelet")
+    parser.add_argument("--context", metavar="NAME", help="with --cluster: the kubeconfig context to use")
+    parser.add_argument("-n", dest="namespace", metavar="NAME", help="with --cluster: where the agents run")
+    parser.add_argument("-A", "--all-namespaces", action="store_true", help="with --cluster: look everywhere")
+    add_output_option(parser)
+    add_settings(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # what the agent would log becomes a finding
+    findings = _examine(args)
+    is_healthy = all(each.verdict != Verdict.FAIL for each in findings)
+    document = {"healthy": is_healthy, "findings": [asdict(each) for each in findings]}
+    (print_json if args.output == "json" else show_findings)(document)
+    return int(not is_healthy)
+
+
+def _examine(args: argparse.Namespace) -> list[Finding]:
+    settings = load_settings(args)
+    # These mean nothing to an agent that has no node.
+    hints = is_plugin() or args.context or args.all_namespaces or args.namespace or "kubeconfig" in args
+    if args.cluster or (hints and not settings.node_name):
+        from agent.doctor.fleet import check_fleet
+
+        api = connect(settings.kubeconfig, args.context)
+        namespace = None if args.all_namespaces else args.namespace
+        return check_fleet(api, survey(api, namespace, vars(args).get("node_name")))
+    if args.context:
+        raise UserError("an agent uses its kubeconfig's current context; --context goes with --cluster")
+    return list(check_local(settings))

@@ -1,0 +1,51 @@
+"""What `status`, `doctor` and `unblock` share: whether they are meant for this host or for a cluster."""
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from agent.cli.options import add_cluster_options
+from agent.policy.errors import UserError
+from agent.policy.pods import Json
+from agent.report.client import ANSWER_SECONDS, checked
+
+if TYPE_CHECKING:
+    from agent.kube.api import Api
+
+_CLUSTER_FLAGS = ("cluster", "node", "kubeconfig", "context", "namespace", "all_namespaces")
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--url", help="one agent's address (default: this host's, by --port and --bind-address)")
+    parser.add_argument("--cluster", action="store_true", help="use the cluster of the kubeconfig")
+    parser.add_argument("--node", metavar="NAME", help="only this node of the cluster")
+    add_cluster_options(parser)
+
+
+def is_plugin() -> bool:
+    return os.path.basename(sys.argv[0]).startswith("kubectl-")
+
+
+def wants_cluster(args: argparse.Namespace, *host_flags: str) -> bool:
+    """Any flag that only a cluster has says so, and so does being run by kubectl."""
+    for_cluster = [name for name in _CLUSTER_FLAGS if getattr(args, name)]
+    for_host = [name for name in host_flags if getattr(args, name, None)]
+    if for_cluster and for_host:
+        one, other = (f"--{names[0].replace('_', '-')}" for names in (for_host, for_cluster))
+        raise UserError(f"{one} is for one agent and {other} for a cluster: give one of them")
+    return bool(for_cluster) or (is_plugin() and not for_host)
+
+
+def connect(kubeconfig: str, context: str | None) -> "Api":
+    # Imported late: the client takes longer to load than a local agent takes to answer.
+    from agent.kube.agents import AT_ONCE
+    from agent.kube.api import Api
+
+    return Api(kubeconfig or None, context, connections=AT_ONCE)
+
+
+def survey(api: "Api", namespace: str | None, node: str | None) -> list[Json]:
+    from agent.kube.agents import ask_agents, find_agents
+
+    return ask_agents(api, find_agents(api, namespace, node), ANSWER_SECONDS, checked)

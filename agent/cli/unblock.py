@@ -1,0 +1,124 @@
+"""`unblock`: lifts a respawn block by hand."""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from agent.cli.flags import add_settings, load_settings
+from agent.cli.target import add_target_options, connect, wants_cluster
+from agent.host.unblock import folder_in, request
+from agent.policy.errors import UserError
+from agent.policy.text import printable
+from agent.report.client import NoAgentError, fetch_status, local_url
+from agent.settings import Settings
+from agent.state_file import read_evictions
+
+# A live agent takes a quarter of a second, unless its node is thrashing.
+ANSWER_SECONDS, STOPPED_AGENT_SECONDS = 10.0, 2.0
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "With no flag it asks this host's agent or, if there is none, the cluster of the kubeconfig."
+    parser.add_argument("name", metavar="NAME", help="the workload as `status` shows it: NAME or NAMESPACE/NAME")
+    add_target_options(parser)
+    add_settings(parser, only=("state_dir", "hold_namespace", "port", "bind_address", "config"))
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, name = load_settings(args), args.name.strip()
+    if wants_cluster(args, "url", "state_dir", "port") or (settings.node_name and not args.url):
+        return _in_cluster(name, args, settings)
+    if settings.state_dir and not args.url:
+        return _through_state_dir(name, settings.state_dir)
+    try:
+        return _through_agent(name, args.url or local_url(settings.bind_address, settings.port))
+    except NoAgentError as absent:
+        if args.url or "port" in settings.model_fields_set:
+            raise
+        try:
+            return _in_cluster(name, args, settings)
+        except UserError as error:
+            raise UserError(f"{absent} (see --url and --state-dir), and {error}") from None
+
+
+def _through_agent(name: str, url: str) -> int:
+    status = fetch_status(url)
+    if status["mode"] != "host":
+        raise UserError(f"the agent at {url} keeps its blocks in a cluster: use --cluster")
+    ids = {block["id"] for block in status["blocks"] if block["name"] == name}
+    if not ids:
+        return _not_blocked(name, "on this host", [block["name"] for block in status["blocks"]])
+    # The agent makes the folder a moment after its first block.
+    if not _wait_for(lambda: fetch_status(url)["unblock_dir"], ANSWER_SECONDS):
+        raise UserError("the agent has no folder for requests; its log says why")
+    for each in ids:
+        request(Path(fetch_status(url)["unblock_dir"]), each)
+    if not _wait_for(lambda: ids.isdisjoint(block["id"] for block in fetch_status(url)["blocks"]), ANSWER_SECONDS):
+        raise UserError(f"the agent has not taken up the request within {ANSWER_SECONDS:g} s; its log may say why")
+    return _say(f"{name} is unblocked.")
+
+
+def _through_state_dir(name: str, state_dir: str) -> int:
+    if not Path(state_dir).is_dir():
+        raise UserError(f"the state directory {state_dir} does not exist")
+
+    def blocks() -> dict[str, str]:
+        return {each.id: each.victim.name for each in read_evictions(state_dir) if each.blocking}
+
+    ids = {key for key, blocked in blocks().items() if blocked == name}
+    if not ids:
+        return _not_blocked(name, f"in {state_dir}", blocks().values())
+    for each in ids:
+        request(folder_in(state_dir), each)
+    if _wait_for(lambda: ids.isdisjoint(blocks()), STOPPED_AGENT_SECONDS):
+        return _say(f"{name} is unblocked.")
+    return _say(f"No agent has answered yet. The next to start with {state_dir} unblocks {name} at once.")
+
+
+def _in_cluster(name: str, args: argparse.Namespace, settings: Settings) -> int:
+    from agent.kube.unblock import delete_holds, find_holds
+
+    api, hold_namespace = connect(settings.kubeconfig, args.context), settings.hold_namespace or None
+    # In an agent's pod the node is given, and the context's namespace would be the agent's and not the workload's.
+    node = args.node or settings.node_name
+    namespace, _, bare = name.rpartition("/")
+    if not namespace and not args.all_namespaces:
+        namespace = settings.namespace or ("" if settings.node_name else api.namespace)
+    holds = [(pod["spec"]["nodeName"], record) for pod, record in find_holds(api, hold_namespace)]
+    holds = [(held, record) for held, record in holds if node in ("", held)]
+    chosen = {
+        record.id: (record.victim.title, held)
+        for held, record in holds
+        if record.victim.name == bare and namespace in ("", record.victim.namespace)
+    }
+    titles = sorted({title for title, _ in chosen.values()})
+    if not titles:
+        where = f"on {node}" if node else f"in the cluster at {api.server}"
+        return _not_blocked(f"{namespace}/{bare}".lstrip("/"), where, [record.victim.title for _, record in holds])
+    if len(titles) > 1 and not args.all_namespaces:
+        raise UserError(f"{name} may be {' or '.join(titles)}: name one, or give -A for all")
+    if not _wait_for(lambda: not delete_holds(api, hold_namespace, chosen), ANSWER_SECONDS):
+        raise UserError(f"the holds of {name} keep coming back")
+    return _say(*(f"{title} is unblocked on {held}." for title, held in sorted(set(chosen.values()))))
+
+
+def _wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+    return True
+
+
+def _not_blocked(name: str, where: str, blocked: Collection[str]) -> int:
+    others = f"Blocked: {', '.join(sorted(set(blocked)))}." if blocked else "Nothing is."
+    print(printable(f"{name} is not blocked {where}. {others}"), file=sys.stderr)
+    return 1
+
+
+def _say(*lines: str) -> int:
+    print(*map(printable, lines), sep="\n")
+    return 0

@@ -1,0 +1,24 @@
+"""The answer of one check."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    SKIPPED = "skipped"  # it could not be checked from here
+    WARN = "warn"  # the agent works, but perhaps not as you expect
+    FAIL = "fail"  # the agent could not do its job
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    check: str
+    verdict: Verdict
+    message: str
+    fix: str = ""
+
+
+def fail_if(is_needed: bool) -> Verdict:
+    """For what only some settings depend on."""
+    return Verdict.FAIL if is_needed else Verdict.WARN

@@ -1,0 +1,43 @@
+"""A whole cluster, from a workstation: what each agent says of itself, and what none of them may check."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from agent.doctor.finding import Finding, Verdict
+from agent.doctor.nodes import check_node
+from agent.kube.agents import AT_ONCE
+from agent.kube.api import Api
+from agent.policy.pods import Json
+
+MAX_NAMED = 3
+_IN_POD = "run `llmkube-watchdog doctor` in its pod with `kubectl exec`"
+
+
+def check_fleet(api: Api, rows: list[Json]) -> list[Finding]:
+    """`rows` are those of `status --cluster`. Nodes with the same finding share it."""
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        results = list(pool.map(lambda row: _check_agent(api, row), rows))
+    nodes = defaultdict(list)
+    for row, findings in zip(rows, results, strict=True):
+        for finding in findings:
+            nodes[finding].append(row["node"] or row["pod"])
+    shared = [replace(finding, message=f"{_some(names)}: {finding.message}") for finding, names in nodes.items()]
+    unseen = Finding("rbac", Verdict.SKIPPED, "an agent's own permissions, mounts and holds", _IN_POD)
+    return [*sorted(shared, key=lambda each: each.check), unseen]
+
+
+def _check_agent(api: Api, row: Json) -> list[Finding]:
+    status = row["status"]
+    if not status:
+        return [Finding("agent", Verdict.FAIL, row["error"], "see `kubectl describe pod` and `kubectl logs`")]
+    findings = [Finding("agent", Verdict.FAIL, each, _IN_POD) for each in status["problems"]]
+    findings = findings or [Finding("agent", Verdict.OK, "it answers, and is ready")]
+    if not any(each["spared"] is None for each in status["workloads"]) or len(status["workloads"]) < 2:
+        findings.append(Finding("workloads", Verdict.WARN, "none that could be evicted", "see `status --node NODE`"))
+    limits = [(each["total_bytes"], each["critical_bytes"]) for each in status["limits"]]
+    return [*findings, *check_node(api, row["node"], limits, status["eviction"] == "on")]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(sorted(names)) if len(names) <= MAX_NAMED else f"{min(names)} and {len(names) - 1} more"

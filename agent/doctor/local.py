@@ -1,0 +1,53 @@
+"""Every check of the agent that these settings would run here."""
+
+from collections.abc import Iterator
+
+from agent.doctor.finding import Finding, Verdict
+from agent.doctor.machine import check_cgroups, check_folders, check_memory, check_port
+from agent.doctor.workloads import check_workloads
+from agent.policy.config import Mode
+from agent.policy.errors import UserError
+from agent.policy.snapshot import Snapshot
+from agent.settings import Settings
+from agent.wiring import Agent
+
+
+def check_local(settings: Settings) -> Iterator[Finding]:
+    yield check_port(settings)
+    yield from check_folders(settings)
+    yield from check_cgroups(settings)
+    try:
+        if settings.mode == Mode.KUBERNETES:
+            yield from _in_cluster(settings)
+        else:
+            yield from _check_view(_sample(settings), settings)
+    except UserError as error:
+        yield Finding("cluster", Verdict.FAIL, str(error), "check --kubeconfig, the network and the permissions")
+
+
+def _in_cluster(settings: Settings) -> Iterator[Finding]:
+    # A host is spared the time that the Kubernetes client takes to load.
+    from agent.doctor.access import check_access
+    from agent.doctor.nodes import check_node
+    from agent.kube.api import Api
+
+    api, policy = Api(settings.kubeconfig or None), settings.policy()
+    yield from check_access(api, settings.kube_options(), policy.may_act)
+    snapshot = _sample(settings)
+    yield from _check_view(snapshot, settings)
+    sizes = [limit.total_bytes for limit in snapshot.memory.limits]
+    limits = [(size, policy.memory_pressure_critical.of(size)) for size in sizes]
+    yield from check_node(api, settings.node_name, limits, policy.may_act)
+
+
+def _check_view(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
+    yield from check_memory(snapshot.memory, settings)
+    yield from check_workloads(snapshot, settings)
+
+
+def _sample(settings: Settings) -> Snapshot:
+    """Through the real agent, so that both see alike. It is never started, and has nowhere to write."""
+    harmless = {"port": 0, "bind_address": "127.0.0.1", "state_dir": "", "record_dir": ""}
+    agent = Agent(settings.model_copy(update=harmless), [])
+    agent.server.server_close()
+    return agent.sample()

@@ -1,0 +1,97 @@
+"""Whether there is anything that the agent can see, may choose and is able to stop."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import psutil
+
+from agent.doctor.finding import Finding, Verdict, fail_if
+from agent.host.signals import send
+from agent.node.processes import UNREADABLE
+from agent.policy.config import Mode, Policy
+from agent.policy.eviction import Skip
+from agent.policy.explain import SKIPS, notes
+from agent.policy.guard import guard
+from agent.policy.ledger import Ledger
+from agent.policy.level import watched_limits
+from agent.policy.pods import MANAGED_LABEL
+from agent.policy.selector import select
+from agent.policy.snapshot import Snapshot
+from agent.settings import Settings
+
+_IF_EMPTY = {
+    Mode.HOST: "start an inference server, or match your program under `workloads` in the config file",
+    Mode.KUBERNETES: f"run an InferenceService here, or label a pod {MANAGED_LABEL}=true",
+}
+_IF_BLIND = {
+    Mode.HOST: "run the agent where it sees the host's processes: as root, or in the group that hidepid admits",
+    Mode.KUBERNETES: "mount the host's /sys/fs/cgroup, and point --cgroup-root at it",
+}
+_FIXES = {
+    Skip.FLOOR: "this is by design: it takes two workloads for one to be evicted",
+    Skip.RUNTIME_INELIGIBLE: "add a runtime to --evictable-runtimes",
+    Skip.ALL_PROTECTED: "take evictionProtection off a workload that can be spared",
+    Skip.WITHIN_REQUEST: "lower a request, or turn --respect-requests off",
+    Skip.RATE_LIMITED: "raise --max-evictions above 0",
+    Skip.API_ERROR: "let the agent read the workload's InferenceService",
+}
+
+
+def check_workloads(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
+    policy = settings.policy()
+    if snapshot.blind:
+        yield Finding("workloads", Verdict.FAIL, snapshot.blind, _IF_BLIND[policy.mode])
+    elif snapshot.inventory.stale:
+        yield Finding("workloads", Verdict.FAIL, snapshot.inventory.stale, "try again, and see the permissions")
+    elif not snapshot.workloads:
+        yield Finding("workloads", Verdict.WARN, SKIPS[Skip.EMPTY], _IF_EMPTY[policy.mode])
+    else:
+        yield from _check_choice(snapshot, policy)
+    for note in notes(snapshot):
+        yield Finding("workloads", Verdict.WARN, note, "correct what it names; `status` shows the policy in force")
+    if policy.mode == Mode.HOST:
+        yield from _check_processes(snapshot, settings)
+    elif (sizes := [each.size for each in snapshot.workloads if each.size]) and not any(s.rss_bytes for s in sizes):
+        message = f"no pod's process is seen under {settings.proc_root}, so no RSS is exported"
+        yield Finding("processes", Verdict.WARN, message, "mount the host's /proc, and point --proc-root at it")
+    if policy.may_act:
+        yield Finding("eviction", Verdict.OK, "it is on")
+    else:
+        fix = "set --eviction-enabled, without --dry-run, once you agree with its choices"
+        yield Finding("eviction", Verdict.WARN, SKIPS[Skip.DRY_RUN if policy.dry_run else Skip.DISABLED], fix)
+
+
+def _check_choice(snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
+    limits = watched_limits(snapshot.memory, policy)
+    if not limits:
+        return
+    # The guard's answer on a calm node says little of its answer at Critical, so it is asked apart.
+    willing = replace(policy, eviction_enabled=True, dry_run=False, friendly_fire_guard=0)
+    choice, count = select(limits, Ledger(), snapshot, willing), f"{len(snapshot.workloads)} managed"
+    if choice.skip:
+        fix = _FIXES.get(choice.skip, "see `status`")
+        yield Finding("workloads", Verdict.WARN, f"{count}, and none could be evicted: {SKIPS[choice.skip]}", fix)
+    elif choice.victim:
+        yield Finding("workloads", Verdict.OK, f"{count}; {choice.victim.title} would go first")
+    if not choice.skip and guard(limits, snapshot, policy):
+        message = f"managed workloads hold no more than {policy.friendly_fire_guard * 100:g}% of the memory in use now"
+        fix = "nothing is evicted until they do; if they never will, lower --friendly-fire-guard"
+        yield Finding("guard", Verdict.WARN, message, fix)
+
+
+def _check_processes(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
+    running = {each.group for each in snapshot.workloads}
+    for entry in (each.entry() for each in settings.workloads):
+        if entry.group not in running:
+            fix = "if it is running, compare its `match` with `ps -eo args`; the first entry that matches takes it"
+            yield Finding("workloads", Verdict.WARN, f"no process runs as {entry.name}", fix)
+    for workload in snapshot.workloads:
+        if workload.protected:
+            continue
+        try:
+            send(psutil.Process(int(workload.instance.removeprefix("pid "))), 0)  # signal 0 only asks
+        except PermissionError as error:
+            fix = "run the agent as that user, or with CAP_KILL, in the host's PID namespace"
+            yield Finding("signals", fail_if(settings.policy().may_act), f"{workload.title}: {error}", fix)
+        except UNREADABLE:
+            pass  # it has exited since

@@ -1,0 +1,84 @@
+"""Lifting a block by hand on a host. The HTTP endpoints only read, so a request is a file in a private folder."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from agent.jobs import WHEN_WOKEN, Job
+from agent.policy.errors import UserError
+from agent.policy.eviction import Eviction
+from agent.policy.text import digest
+
+POLL_SECONDS = 0.25
+
+
+def folder_in(state_dir: str) -> Path:
+    return Path(state_dir, "unblock").absolute()
+
+
+def request(folder: Path, eviction_id: str) -> None:
+    """It names one eviction, so a request that is left behind cannot lift a later block."""
+    try:
+        with suppress(FileExistsError):
+            (folder / digest(eviction_id)).touch(exist_ok=False)
+    except OSError as error:
+        raise UserError(
+            f"cannot write to {folder}: {error.strerror}; run this on the agent's host, as its user or as root"
+        ) from None
+
+
+class Requests:
+    """The agent's side. It has a thread of its own, since a disk may hang."""
+
+    def __init__(self, state_dir: str, evictions: tuple[Eviction, ...], on_change: Callable[[], None]) -> None:
+        self._state_dir, self._evictions, self._on_change = state_dir, evictions, on_change
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None  # it goes when the agent exits
+        self.folder: Path | None = None
+        self.ended: tuple[str, ...] = ()
+        self.job = Job("unblock requests", self._read)
+        # Before the first step, or that would stop a workload that was unblocked while no agent ran.
+        self.job.turn()
+
+    def follow(self, evictions: tuple[Eviction, ...]) -> None:
+        if evictions != self._evictions:
+            self._evictions = evictions
+            self.job.wake()
+
+    def _read(self) -> float:
+        if not (self._evictions or self._state_dir):
+            return WHEN_WOKEN
+        try:
+            self.folder = folder = self._private_folder()
+            names = set(os.listdir(folder))
+            known = {digest(each.id): each for each in self._evictions}
+            # A request stays as long as its eviction does, in case the agent dies before it has saved its state.
+            for name in names - known.keys():
+                (folder / name).unlink()
+        except OSError as error:
+            raise UserError(f"`unblock` cannot work: {error}") from None
+        self.ended = tuple(each.id for name, each in known.items() if name in names and not each.forgotten)
+        if self.ended:
+            self._on_change()
+        return POLL_SECONDS if any(each.blocking for each in known.values()) else WHEN_WOKEN
+
+    def _private_folder(self) -> Path:
+        if self._state_dir:
+            folder = folder_in(self._state_dir)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            if not _is_private(folder):
+                raise UserError(f"`unblock` cannot work: {folder} must be writable by the agent's user alone")
+            return folder
+        # Something may have cleaned the temporary directory, and anyone may then have taken the name.
+        if not (self._temporary and _is_private(Path(self._temporary.name))):
+            self._temporary = tempfile.TemporaryDirectory(prefix="llmkube-watchdog-", ignore_cleanup_errors=True)
+        return Path(self._temporary.name)
+
+
+def _is_private(folder: Path) -> bool:
+    with suppress(FileNotFoundError):
+        facts = folder.lstat()
+        return stat.S_ISDIR(facts.st_mode) and facts.st_uid == os.geteuid() and not facts.st_mode & 0o022
+    return False

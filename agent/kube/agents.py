@@ -1,0 +1,64 @@
+"""The agents of a cluster, asked through the API server's pod proxy, so that a kubeconfig is all it takes."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from agent.kube.api import Api, ApiError, path
+from agent.kube.objects import has_finished, phase
+from agent.policy.errors import UserError
+from agent.policy.pods import AGENT_LABEL, Json
+
+# An agent that hangs costs one timeout however many do, up to this many.
+AT_ONCE = 256
+PORT_NAME = "http"
+
+
+def find_agents(api: Api, namespace: str | None, node: str | None) -> list[Json]:
+    """Their pods. With no namespace it looks in all or, for a user who may not, in the context's."""
+    try:
+        pods = list(api.items(path("v1", "pods", namespace), labelSelector="=".join(AGENT_LABEL)))
+    except ApiError as error:
+        if error.status != 403 or namespace:
+            raise
+        return find_agents(api, api.namespace, node)
+    if found := [pod for pod in pods if not has_finished(pod) and node in (None, pod["spec"].get("nodeName"))]:
+        return found
+    where = (f" on the node {node}" if node else "") + (f" in the namespace {namespace}" if namespace else "")
+    raise UserError(f"no pod{where} of {api.server} is labelled {'='.join(AGENT_LABEL)}")
+
+
+def ask_agents(api: Api, pods: list[Json], seconds: float, check: Callable[[Json, str], Json]) -> list[Json]:
+    """A row for each pod, with its `status` or with the `error` that came in its place."""
+
+    def ask(pod: Json) -> Json:
+        metadata, status, error = pod["metadata"], None, None
+        try:
+            status = check(_status(api, pod, seconds), "its port")
+        except UserError as failure:
+            error = str(failure)
+        names = {"node": pod["spec"].get("nodeName", ""), "namespace": metadata["namespace"], "pod": metadata["name"]}
+        return names | {"status": status, "error": error}
+
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return list(pool.map(ask, pods))
+
+
+def _status(api: Api, pod: Json, seconds: float) -> Json:
+    if phase(pod) != "Running":
+        raise UserError(f"its pod is {phase(pod) or 'Pending'}")
+    # The proxy takes a port's number, and not its name.
+    ports = [port for container in pod["spec"]["containers"] for port in container.get("ports") or ()]
+    number = next((port["containerPort"] for port in ports if port.get("name") == PORT_NAME), None)
+    if not number:
+        raise UserError(f"its pod has no port named {PORT_NAME}")
+    proxy = path("v1", "pods", pod["metadata"]["namespace"], f"{pod['metadata']['name']}:{number}", "proxy")
+    try:
+        return api.get(f"{proxy}/status", timeout=seconds)
+    except ApiError as error:
+        if error.status == 403:
+            raise UserError("you may not get pods/proxy") from None
+        if "timed out" in str(error):
+            raise UserError(f"no answer within {seconds:g} s") from None
+        raise UserError(
+            str(error.body.get("message") or error).removeprefix("error trying to reach service: ")
+        ) from None

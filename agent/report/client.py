@@ -1,0 +1,49 @@
+"""Asks an agent for its status."""
+
+import json
+from typing import Any
+
+import urllib3
+
+from agent.policy.errors import UserError
+from agent.policy.pods import Json
+
+ANSWER_SECONDS = 3.0
+_KEYS = {"mode", "node", "level", "limits", "guard", "workloads", "blocks", "at_critical"}
+
+
+class NoAgentError(UserError):
+    """Nothing listens there, or something that is not an agent: 9090 is Prometheus's port too."""
+
+
+def local_url(bind_address: str, port: int) -> str:
+    host = "127.0.0.1" if bind_address in ("", "0.0.0.0", "::") else bind_address
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def fetch_status(url: str) -> Json:
+    """`url` may lack its scheme, and may end in /status."""
+    base = url.strip().rstrip("/").removesuffix("/status")
+    base = base if "://" in base else f"http://{base}"
+    try:
+        response = urllib3.request("GET", f"{base}/status", timeout=ANSWER_SECONDS, retries=False)
+    except urllib3.exceptions.NewConnectionError as error:
+        cause = getattr(error.__cause__, "strerror", None) or error
+        raise NoAgentError(f"no agent answers at {base}: {cause}") from None
+    except urllib3.exceptions.TimeoutError:
+        raise UserError(f"{base} did not answer within {ANSWER_SECONDS:g} s") from None
+    except (urllib3.exceptions.HTTPError, ValueError) as error:
+        raise UserError(f"cannot ask {base}: {error}") from None
+    if response.status == 503:
+        raise UserError(f"{base} is not ready: {response.data[:200].decode(errors='replace').strip()}")
+    try:
+        document = json.loads(response.data)
+    except (ValueError, RecursionError):
+        document = None
+    return checked(document, base)
+
+
+def checked(document: Any, where: str) -> Json:
+    if not isinstance(document, dict) or not document.keys() >= _KEYS:
+        raise NoAgentError(f"what answers at {where} is not an llmkube-watchdog agent")
+    return document
