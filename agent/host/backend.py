@@ -110,8 +110,8 @@ class HostBackend:
         self._evictions = step.state.ledger.evictions
         self._requests.follow(self._evictions)
         alert = step.state.pressure.level > Level.NORMAL or any(each.blocking for each in self._evictions)
-        was_alert, self._alert = self._alert, alert
-        if alert and not was_alert and not step.decision.eviction:
+        if alert != self._alert and not step.decision.eviction:  # a scan would compete with the eviction
+            self._alert = alert
             self._scanner.wake()
 
     def _scan(self) -> float:

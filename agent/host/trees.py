@@ -34,6 +34,7 @@ class Forest:
         self._configured = {entry.group for entry in entries}
         self._table = ProcessTable(self._inspect)
         self._started: dict[str, float] = {}
+        self._wrappers: set[str] = set()
         self._own_line: set[int] = {0, 1}
         with suppress(*UNREADABLE):
             self._own_line |= {each.pid for each in (psutil.Process(), *psutil.Process().parents())}
@@ -42,6 +43,7 @@ class Forest:
         self._table.refresh(self._clock())
         seen = self._table.entries
         self._started = {each.workload.key: each.workload.started_at for each in seen.values() if each.workload}
+        self._wrappers = self._wrappers_in(seen, _children(seen))
         return self._trees(seen)
 
     def reread(self, tree: Tree) -> Tree | None:
@@ -58,13 +60,21 @@ class Forest:
             each.process for each in members if _is_child_of(each.process, {*pids, *(m.process.pid for m in members)})
         ]
 
-    def _trees(self, seen: dict[int, Seen]) -> list[Tree]:
-        children = _children(seen)
-        roots = {
-            pid: each.workload
+    def _wrappers_in(self, seen: dict[int, Seen], children: dict[int, list[int]]) -> set[str]:
+        """One stays a wrapper when its child has gone, or a supervisor would be the next victim."""
+        return {
+            each.workload.key
             for pid, each in seen.items()
             if each.workload
-            and not any(seen[child].workload and only_quotes(each.argv, seen[child].argv) for child in children[pid])
+            if each.workload.key in self._wrappers
+            or any(seen[child].workload and only_quotes(each.argv, seen[child].argv) for child in children[pid])
+        }
+
+    def _trees(self, seen: dict[int, Seen]) -> list[Tree]:
+        children = _children(seen)
+        wrappers = self._wrappers_in(seen, children)
+        roots = {
+            pid: each.workload for pid, each in seen.items() if each.workload and each.workload.key not in wrappers
         }
         trees, inside = [], set()
         for pid, workload in roots.items():

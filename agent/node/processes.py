@@ -8,8 +8,8 @@ import psutil
 
 T = TypeVar("T")
 
-# psutil raises the last three when a file in /proc is cut short.
-UNREADABLE = (psutil.Error, OSError, ValueError, IndexError, KeyError)
+# psutil raises the last four when a file in /proc is cut short.
+UNREADABLE = (psutil.Error, OSError, ValueError, IndexError, KeyError, RuntimeError)
 LONGEST_UNSEEN_SECONDS = 120.0
 
 

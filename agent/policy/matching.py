@@ -8,6 +8,13 @@ from itertools import pairwise
 from agent.policy.text import digest
 from agent.policy.workload import Priority, Workload
 
+# The program and its first argument. oMLX and vLLM may replace their command line with a title.
+_SERVERS = {
+    "llamacpp": re.compile(r"llama-server( |$)"),
+    "ollama": re.compile(r"ollama (serve|start)$"),
+    "omlx": re.compile(r"omlx(\.cli)? serve$|omlx[-.]server( |$)"),
+    "vllm": re.compile(r"vllm serve$|vllm\.entrypoints\.|VLLM::APIServer"),
+}
 _INTERPRETER = re.compile(r"(?:python|pypy)[\d.]*t?|(?:ba|da|z|k|a|fi)?sh|node|perl|ruby", re.IGNORECASE)
 _SHELL = re.compile(r"-?(?:ba|da|z|k|a|fi|tc|c)?sh")
 # These start, watch or search for a command, and so have its text on their own command line.
@@ -63,26 +70,14 @@ def classify(argv: Sequence[str], entries: Sequence[Entry], discover: bool) -> W
 
 
 def only_quotes(parent_argv: Sequence[str], child_argv: Sequence[str]) -> bool:
-    """Whether the parent is a wrapper of any name: its arguments end with those of the command that it ran."""
-    tail = parent_argv[-len(child_argv) :]
-    longer = len(parent_argv) > len(child_argv)
-    return longer and _basename(tail[0]) == _basename(child_argv[0]) and list(tail[1:]) == list(child_argv[1:])
+    """Whether the parent is a wrapper of any name: its arguments hold the whole command that it ran."""
+    return " ".join(_command(child_argv)) in " ".join(_command(parent_argv)[1:])
 
 
 def runtime_of(argv: Sequence[str]) -> str:
     """The inference server that this command line runs, or an empty string."""
-    program, *arguments = _command(argv or [""])
-    if program == "llama-server":
-        return "llamacpp"
-    if program in ("ollama", "vllm", "omlx") and "serve" in arguments[:1]:
-        return program
-    if program.startswith("vllm.entrypoints."):
-        return "vllm"
-    return (
-        "omlx"
-        if program in ("omlx-server", "omlx.server") or (program, *arguments[:1]) == ("omlx.cli", "serve")
-        else ""
-    )
+    command = " ".join(_command(argv or [""])[:2])
+    return next((runtime for runtime, pattern in _SERVERS.items() if pattern.match(command)), "")
 
 
 def _command(argv: Sequence[str]) -> list[str]:

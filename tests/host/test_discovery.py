@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -61,6 +62,21 @@ def test_a_wrapper_that_only_quotes_the_match_is_no_workload(host, start_agent, 
     (child,) = until(psutil.Process(parent.pid).children)
     until((host.kernel.proc / str(child.pid)).is_symlink)
     assert [each["instance"] for each in start_agent(*host.flags).status()["workloads"]] == [f"pid {child.pid}"]
+
+
+def test_a_supervisor_does_not_become_a_workload_when_its_child_has_gone(host, start_agent):
+    host.declare("chat")
+    supervisor = host.folder / "supervisor"
+    supervisor.write_text("import subprocess, sys, time\nsubprocess.run(sys.argv[1].split())\ntime.sleep(600)\n")
+    parent = host.start([sys.executable, str(supervisor), " ".join(host.argv("--workload=chat;"))])
+    host.kernel.show(parent.pid)
+    (child,) = until(psutil.Process(parent.pid).children)
+    until((host.kernel.proc / str(child.pid)).is_symlink)
+    agent = start_agent(*host.flags)
+    assert agent.workloads()["chat"]["instance"] == f"pid {child.pid}"
+    child.kill()
+    agent.await_steps(5)
+    assert not agent.workloads()
 
 
 def test_the_agent_and_its_ancestors_are_no_workloads(tmp_path):
