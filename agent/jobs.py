@@ -47,7 +47,7 @@ class Job:
             self.failures += 1
             report = log.warning if self.failures == 1 else log.debug
             report("retrying", job=self.name, message=str(error))
-            return max(backoff_seconds(self.failures, random.random()), min(error.retry_after_seconds, 60))
+            return min(error.retry_after_seconds, 60) + backoff_seconds(self.failures, random.random())
         if self.failures:
             log.info("recovered", job=self.name, message=f"{self.name} works again")
         self.failures = 0

@@ -10,19 +10,19 @@ from agent.kube.conditions import PodConditions
 from agent.kube.events import Events
 from agent.kube.evict import evict
 from agent.kube.holds import Holds
-from agent.kube.objects import condition, service_of_workload
+from agent.kube.objects import service_of_workload
 from agent.kube.options import Options
 from agent.kube.services import MAX_WATCHES
+from agent.kube.victims import Victims
 from agent.kube.workloads import Workloads, node_mirror
 from agent.policy.changes import Change
 from agent.policy.conditions import of_node
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.eviction import Eviction, Outcome, Stage
+from agent.policy.eviction import Eviction, Outcome
 from agent.policy.snapshot import Inventory
 
 REQUEST_SECONDS = 5.0
-_EVICTED = "EvictionByEvictionAPI"
 
 
 class KubeBackend:
@@ -41,7 +41,7 @@ class KubeBackend:
         self._blocks = Blocks(api, self._holds, self._workloads.services, options, clock)
         self._conditions = PodConditions(api, self._workloads, self._holds, options, clock)
         self._events = Events(api, self._workloads.services, options.node_name)
-        self._evictions: tuple[Eviction, ...] = ()
+        self._victims = Victims(api, self._workloads, options, policy, clock)
         self._readiness = Job("eviction connection", self._stay_ready)
         for mirror in self._mirrors:
             mirror.load()
@@ -53,7 +53,8 @@ class KubeBackend:
     def jobs(self) -> list[Job]:
         reading = [*(mirror.job for mirror in self._mirrors), *self._workloads.services.jobs, self._workloads.job]
         reporting = [self._conditions.job, self._conditions.services.job, self._events.job]
-        return reading + reporting + ([self._blocks.job, self._readiness] if self._policy.may_act else [])
+        acting = [self._blocks.job, self._victims.job, self._readiness]
+        return reading + reporting + (acting if self._policy.may_act else [])
 
     def inventory(self) -> Inventory:
         inventory = self._workloads.inventory()
@@ -67,33 +68,20 @@ class KubeBackend:
         inventory = replace(inventory, stale=stale, notes=(*inventory.notes, *stray))
         if not self._policy.may_act:
             return inventory
-        return self._blocks.add_to(replace(inventory, found=self._unheld_evictions(inventory)))
+        return self._blocks.add_to(self._victims.add_to(inventory))
 
     def evict(self, eviction: Eviction, is_still_needed: Callable[[], bool]) -> Outcome:
-        return evict(self._urgent, self._workloads, self._holds, eviction, is_still_needed)
+        return evict(self._urgent, self._workloads, self._holds, eviction, is_still_needed, self._clock)
 
     def follow(self, step: Step) -> None:
-        self._evictions = step.state.ledger.evictions
-        self._workloads.also_wanted = frozenset(key for e in self._evictions if (key := service_of_workload(e.victim)))
-        self._blocks.follow(self._evictions)
+        evictions = step.state.ledger.evictions
+        self._workloads.also_wanted = frozenset(key for each in evictions if (key := service_of_workload(each.victim)))
+        self._victims.follow(evictions)
+        self._blocks.follow(evictions)
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:
         self._conditions.want(of_node(self._options.node_name, step, self._policy), step.state.ledger.evictions)
         self._events.report(step, changes)
-
-    def _unheld_evictions(self, inventory: Inventory) -> tuple[Eviction, ...]:
-        """A pod with no controller gets no hold, so only its short grace period shows that an agent evicted it."""
-        known, found = {each.victim.key for each in self._evictions}, []
-        for victim in inventory.workloads:
-            pod = victim.terminating and not victim.group and self._workloads.pods.objects.get(victim.key)
-            if pod and victim.key not in known and condition(pod, "DisruptionTarget").get("reason") == _EVICTED:
-                grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
-                if grace <= self._policy.max_grace_period:
-                    now = self._clock()
-                    found.append(
-                        Eviction(id=victim.key, victim=victim, at=now, grace_seconds=grace, stage=Stage.STOPPING)
-                    )
-        return tuple(found)
 
     def _stay_ready(self) -> float:
         if self._options.hold_owner:

@@ -5,14 +5,18 @@ from dataclasses import replace
 
 import structlog
 
+from agent.jobs import Clock
 from agent.kube import controllers, replacements
 from agent.kube.api import Api, ApiError
 from agent.kube.holds import Holds
-from agent.kube.objects import is_running, pod_path, service_of_pod, uid
+from agent.kube.objects import is_running, service_of_pod, uid
 from agent.kube.workloads import Workloads
 from agent.policy.eviction import Eviction, Hold, Outcome, Result
 from agent.policy.pods import Json, is_managed
 from agent.policy.workload import Workload
+
+# A slow server can take many seconds over the hold, and the victim may become protected in that time.
+POLICY_FRESH_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -23,12 +27,15 @@ class _Stop(Exception):  # noqa: N818
 
 
 def evict(
-    api: Api, workloads: Workloads, holds: Holds, eviction: Eviction, is_still_needed: Callable[[], bool]
+    api: Api, workloads: Workloads, holds: Holds, eviction: Eviction, is_still_needed: Callable[[], bool], clock: Clock
 ) -> Outcome:
     """A hold that turns out to be needless is removed by the hold keeper, so that the next choice does not wait."""
     try:
         pod, service = _read_again(api, workloads, eviction.victim)
+        read_at = clock()
         hold = _place_hold(api, holds, eviction, pod, service) if eviction.blocking else Hold()
+        if clock() - read_at > POLICY_FRESH_SECONDS:
+            _read_again(api, workloads, eviction.victim)
         if not is_still_needed():
             raise _Stop(Result.CANCELLED, "memory has recovered")
     except _Stop as stop:
@@ -46,11 +53,8 @@ def evict(
 
 def _read_again(api: Api, workloads: Workloads, victim: Workload) -> tuple[Json, Json | None]:
     """A watch can hang without a sound, and the victim may have become protected since."""
-    cached = workloads.pods.objects.get(victim.key)
-    pod = cached and api.find(pod_path(cached))
-    if cached:
-        workloads.pods.correct(cached, pod)
-    if not pod or uid(pod) != victim.key or not is_running(pod) or not is_managed(pod):
+    pod = workloads.read(api, victim.key)
+    if not pod or not is_running(pod) or not is_managed(pod):
         raise _Stop(Result.CANCELLED, "it is gone, going or no longer managed")
     key = service_of_pod(pod)
     service = workloads.services.read(api, key) if key else None

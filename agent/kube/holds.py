@@ -74,10 +74,13 @@ class Holds:
                 if error.status != 409:
                     raise
             older.append(newest)
-        for pod in older:
-            self._api.delete(pod_path(pod), uid(pod))
+        self._delete(older)
 
     def remove(self, eviction_id: str, pods: list[Json]) -> None:
+        self._delete(pods)
+        self._made_at.pop(eviction_id, None)
+
+    def _delete(self, pods: list[Json]) -> None:
         for pod in pods:
             self._api.delete(pod_path(pod), uid(pod))
-        self._made_at.pop(eviction_id, None)
+            self._mirror.correct(pod, None)  # or a hung watch would have it lifted again at every turn

@@ -10,6 +10,9 @@ from agent.kube.api import Api, ApiError
 from agent.kube.objects import phase, uid
 from agent.policy.pods import Json
 
+# A watch that breaks after this long did work. One that a load balancer cuts every time needs no backoff.
+WORKED_SECONDS = 5.0
+
 
 class Mirror:
     """`keep` returns what to store of an object, or None. `on_change` is not called for a change of conditions."""
@@ -54,9 +57,9 @@ class Mirror:
                 self._store(uid(cached), fresh if fresh and uid(fresh) == uid(cached) else None)
 
     def _follow(self) -> float:
+        # In one turn, or a list that works would reset the backoff of a watch that does not.
         if self._needs_list:
             self.load()
-            return 0.0
         began = time.monotonic()
         seconds = max(1, round(self._watch_seconds * random.uniform(0.75, 1)))
         try:
@@ -70,7 +73,8 @@ class Mirror:
             self._needs_list = True
             if error.status != 410:  # an expired watch is routine
                 self._fail(error)
-                raise
+                if time.monotonic() - began < WORKED_SECONDS:
+                    raise
         # A server that is shutting down ends every watch at once.
         return 0.0 if time.monotonic() - began > 0.5 else random.uniform(0.25, 0.5)
 

@@ -7,7 +7,7 @@ from agent.jobs import Clock, Job
 from agent.kube.api import Api, ApiError, for_each, path
 from agent.kube.controllers import lineage
 from agent.kube.mirror import Mirror
-from agent.kube.objects import ServiceKey, is_terminating, parse_time, phase, service_of_pod, uid
+from agent.kube.objects import ServiceKey, is_terminating, parse_time, phase, pod_path, service_of_pod, uid
 from agent.kube.options import Options
 from agent.kube.services import Services
 from agent.policy.pods import HOLD_LABEL, PREFIX, Json, controller_reference, is_managed, labels, with_policy
@@ -38,6 +38,14 @@ class Workloads:
 
     def managed_pods(self) -> list[Json]:
         return [pod for pod in self.pods.objects.values() if is_managed(pod)]
+
+    def read(self, api: Api, key: str) -> Json | None:
+        """From the server, now. None if it is gone, or another pod has its name."""
+        if not (cached := self.pods.objects.get(key)):
+            return None
+        pod = api.find(pod_path(cached))
+        self.pods.correct(cached, pod)
+        return pod if pod and uid(pod) == key else None
 
     def inventory(self) -> Inventory:
         # A terminating pod counts in any phase: its memory-backed volumes outlast its containers.

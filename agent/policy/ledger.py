@@ -68,7 +68,7 @@ def settle(ledger: Ledger, snapshot: Snapshot, outcomes: Iterable[Outcome], poli
         for eviction in list(evictions.values()):
             if stage := _observed_stage(eviction, present.get(eviction.victim.key), now):
                 evictions[eviction.id] = replace(eviction, stage=stage)
-            else:
+            elif eviction.id not in snapshot.inventory.unconfirmed:
                 undo(eviction, Result.FAILED)
         refusals = {key: each for key, each in refusals.items() if key in present and now < each.until + 60}
     kept_seconds = max(REPEAT_SECONDS, policy.eviction_window)

@@ -33,10 +33,9 @@ def select(limits: list[Limit], ledger: Ledger, snapshot: Snapshot, policy: Poli
         return Choice(Skip.EMPTY)
     if reason := guard(limits, snapshot, policy):
         return Choice(reason)
-    measured = [each for each in running if each.size]
-    if len(measured) < 2:
+    if sum(bool(each.size) for each in running) < 2:
         return Choice(Skip.FLOOR)
-    eligible = [each for each in measured if has_evictable_runtime(each, policy)]
+    eligible = [each for each in running if has_evictable_runtime(each, policy)]
     if not eligible:
         return Choice(Skip.RUNTIME_INELIGIBLE)
     unprotected = [each for each in eligible if not each.protected]
@@ -56,9 +55,10 @@ def _first_that_can_go(ranked: list[Workload], ledger: Ledger, now: float, polic
     spared = []
     for candidate in candidates:
         refusal = ledger.refusal(candidate, now)
-        if candidate.policy_known and not refusal:
+        if candidate.size and candidate.policy_known and not refusal:
             return Choice(Skip.DRY_RUN if policy.dry_run else None, candidate)
-        spared.append(Choice(refusal.skip if refusal else Skip.API_ERROR, candidate))
+        unreadable = Skip.API_ERROR if candidate.size else Skip.STALE_DATA
+        spared.append(Choice(refusal.skip if refusal else unreadable, candidate))
         if refusal and not refusal.moves_on:
             return spared[-1]
     return next((each for each in spared if each.skip == Skip.PDB_BLOCKED), spared[0])

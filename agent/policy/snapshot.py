@@ -48,6 +48,7 @@ class Inventory:
     found: tuple[Eviction, ...] = ()  # evictions, or holds for known ones, that the loop has not seen
     ended: tuple[str, ...] = ()  # evictions whose workload was deleted or changed, or that a user lifted
     unwanted: tuple[str, ...] = ()  # evictions for which no replacement is waiting
+    unconfirmed: tuple[str, ...] = ()  # evictions that may have taken place, though their victim is listed as running
 
 
 @dataclass(frozen=True, slots=True)
