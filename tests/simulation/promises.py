@@ -1,0 +1,193 @@
+"""What must hold in every history. It is judged by the model's truth, never by the agent's own rules."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from agent.kube.hold_pod import record_of
+from agent.kube.objects import has_finished, is_terminating, uid
+from agent.policy.changes import Kind
+from tests.simulation.world import TOTAL_GIB, App
+
+CRITICAL_GIB, WARNING_GIB = 0.1 * TOTAL_GIB, 0.2 * TOTAL_GIB
+PRIORITIES = ("batch", "low", "normal", "high", "critical")
+OVERDUE_SECONDS = 30
+# A decision stands for a second, and the reading that it is then checked against may be a poll old.
+FRESH_SECONDS = 2.1
+# After a fault: the longest that a hung watch goes unnoticed, and the longest backoff.
+CATCH_UP_SECONDS = 65 + 25
+
+
+class BrokenPromiseError(BaseException):
+    """No Exception, so that it passes through the agent's threads."""
+
+
+def promise(holds, what):
+    if not holds:
+        raise BrokenPromiseError(what)
+
+
+@dataclass
+class Attempt:
+    """One decision to evict."""
+
+    id: str
+    key: str
+    app: App
+    at: float
+    agent: object
+    was_spared: bool  # protected or ineligible at the time
+    was_evicted: bool
+    awaited: list  # the earlier victims that still held their memory
+    is_sent: bool = False
+    grace: int = 0  # 0 until the server accepts it
+    has_hold: bool = False
+    is_forgotten: bool = False  # the state was lost since
+    is_lifted: bool = False
+    counted: int = 0
+
+
+class Promises:
+    def __init__(self, time, store, world, settings, note):
+        self._time, self._store, self._world, self._settings, self._note = time, store, world, settings, note
+        self.attempts = []
+        self.agent = None  # the process that runs now
+        self.troubled_until = 0.0
+        self._is_critical, self._critical_until = False, 0.0
+        self._unseen = set()  # the lists of pods that this agent knows to have failed
+
+    @property
+    def accepted(self):
+        return [each for each in self.attempts if each.grace]
+
+    def on_start(self, agent):
+        self.agent, self._unseen = agent, set()
+
+    def on_state_lost(self):
+        for each in self.attempts:
+            each.is_forgotten = True
+
+    def on_memory(self):
+        if self._is_critical:
+            self._critical_until = self._time.now
+        self._is_critical = self._world.is_readable and self._world.available_gib < CRITICAL_GIB
+
+    def on_pods_seen(self, call, works):
+        (self._unseen.discard if works else self._unseen.add)(call.namespace)
+
+    def on_step(self, step, changes):
+        if step.decision.skip:
+            self._note("skip", step.decision.skip)
+        if step.decision.eviction:
+            self._on_decision(step.decision.eviction)
+        for change in changes:
+            self._note("log", change.kind, change.message)
+            if change.kind == Kind.EVICTED:
+                self._on_counted(change.workload.key)
+        blocking = {each.id for each in step.before.ledger.evictions if each.blocking and each.accepted}
+        for each in step.state.ledger.evictions:
+            if each.id in blocking and not each.blocking:
+                self._on_lift(each)
+
+    def _on_decision(self, eviction):
+        now, key, settings = self._time.now, eviction.victim.key, self._settings
+        app = self._world.apps[eviction.victim.instance.rpartition("-")[0]]
+        promise(settings.eviction_enabled and not settings.dry_run, "nothing is evicted unless eviction is on")
+        promise(self._is_critical, "nothing is evicted but on a known, Critical reading")
+        promise(not self._unseen, "nothing is evicted while the list of pods is known to be stale")
+        spent = [each for each in self.accepted if now - each.at < settings.eviction_window and not each.is_forgotten]
+        promise(len(spent) < settings.max_evictions, "the budget holds")
+        if now > max(self._world.changed_at + 0.5, self.troubled_until + CATCH_UP_SECONDS):
+            self._check_choice(key, app)
+        awaited = [each.key for each in self.accepted if self._is_awaited(each)]
+        was_evicted = any(each.key == key for each in self.accepted)
+        self.attempts.append(Attempt(eviction.id, key, app, now, self.agent, _is_spared(app), was_evicted, awaited))
+
+    def _is_awaited(self, attempt):
+        # With its state lost and no hold, nothing tells a controller's evicted pod from one that a user drained.
+        is_known = attempt.has_hold or not attempt.is_forgotten or attempt.app.kind == "bare"
+        # Nor does a new agent wait for a pod whose object was deleted by force before it could see it.
+        is_known &= attempt.agent is self.agent or any(uid(pod) == attempt.key for pod in self._store.pods())
+        is_due = self._time.now - attempt.at < attempt.grace + OVERDUE_SECONDS
+        return is_known and is_due and attempt.key in self._world.sizes
+
+    def _check_choice(self, key, app):
+        """Only when the agent has had the time to learn all that is true."""
+        world = self._world
+        self._note("checked", "choice")
+        running = {uid(pod): world.app_of(pod) for pod in world.running()}
+        listed = sum(world.sizes.get(uid(pod), 0) for pod in self._store.pods())
+        promise(listed > (TOTAL_GIB - world.available_gib) / 2 - 1e-6, "the guard holds")
+        promise(len(running) > 1, "the last workload stays")
+        promise(key in running and not _is_spared(app), "the victim is running, eligible and unprotected")
+
+        def order(each):
+            return PRIORITIES.index(running[each].priority), -world.sizes[each]
+
+        ahead = [each for each in running if not _is_spared(running[each]) and order(each) < order(key)]
+        tried = {each.key for each in self.attempts}
+        promise(tried.issuperset(ahead), "victims go by priority, then by size")
+        is_production = app.priority in ("high", "critical")
+        promise(not is_production or all(order(each)[0] == order(key)[0] for each in ahead), "production does not pay")
+
+    def on_send(self, call):
+        if call.subresource != "eviction" or "gracePeriodSeconds" not in call.body["deleteOptions"]:
+            return
+        key = call.body["deleteOptions"]["preconditions"]["uid"]
+        call.attempt = attempt = next(each for each in reversed(self.attempts) if each.key == key)
+        attempt.is_sent = True
+        is_fresh = self._is_critical or self._time.now - self._critical_until < FRESH_SECONDS
+        promise(is_fresh, "no eviction is sent once memory has recovered or cannot be read")
+        promise(not (attempt.was_spared and _is_spared(attempt.app)), "nothing protected or ineligible is stopped")
+        promise(not attempt.was_evicted, "no eviction is repeated")
+        promise(not attempt.awaited, "one victim at a time")
+
+    def on_eviction(self, call, pod, grace):
+        if not (attempt := getattr(call, "attempt", None)):
+            promise(not pod["spec"].get("nodeName"), "only a pod that was never bound is woken")
+            self._note("checked", "wake")
+        else:
+            promise(0 < grace <= min(10, attempt.app.grace_seconds), "the grace period is capped, and never 0")
+            attempt.grace, attempt.has_hold = grace, bool(self._holds_of(attempt.id))
+            self._note("accepted", "held" if attempt.has_hold else "unheld", pod["metadata"]["name"])
+
+    def _on_counted(self, key):
+        attempts = [each for each in self.attempts if each.key == key]
+        attempts[-1].counted += 1
+        promise(sum(each.counted for each in attempts) == 1, "no eviction is counted twice")
+        if not any(each.grace for each in attempts):
+            # With no answer to go by, a pod that someone else deleted at that moment looks evicted.
+            is_going = all(is_terminating(pod) for pod in self._store.pods() if uid(pod) == key)
+            had_no_answer = attempts[-1].is_sent or attempts[-1].agent is not self.agent
+            promise(is_going and had_no_answer, "only an accepted eviction is counted")
+            self._note("checked", "mistaken count")
+
+    def _on_lift(self, eviction):
+        attempt = next((each for each in self.attempts if each.id == eviction.id), None)
+        if not attempt or attempt.is_lifted:
+            return
+        attempt.is_lifted, world = True, self._world
+        if eviction.forgotten:
+            promise(attempt.app.edited_at >= attempt.at, "a block ends early only by a user's hand")
+        else:
+            promise(world.is_readable and world.available_gib >= WARNING_GIB, "a block lifts only at Normal")
+            promise(not self._unseen, "nothing lifts on stale data")
+            promise(not self._is_awaited(attempt), "a block outlasts its victim")
+
+    def on_delete(self, pod):
+        promise(pod in self._world.holds(), "only holds are deleted")
+        others = [each for each in self._holds_of(record_of(pod).id) if each is not pod and not has_finished(each)]
+        attempt = next(each for each in self.attempts if each.id == record_of(pod).id)
+        is_needed = attempt.grace and not attempt.is_lifted and not has_finished(pod)
+        promise(others or not is_needed or attempt.app.edited_at >= attempt.at, "a hold stays while its block does")
+
+    def _holds_of(self, eviction_id):
+        return [each for each in self._world.holds() if record_of(each).id == eviction_id]
+
+    def uncounted(self):
+        """The victims that this agent evicted, and has not counted."""
+        counts = Counter(each.key for each in self.attempts if each.counted)
+        return [each.key for each in self.accepted if each.agent is self.agent and not counts[each.key]]
+
+
+def _is_spared(app):
+    return app.protected or app.runtime != "llamacpp"

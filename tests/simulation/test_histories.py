@@ -1,0 +1,32 @@
+"""The quick run. `python -m tests.simulation` makes the long one."""
+
+from collections import Counter
+
+import pytest
+
+from agent.policy.changes import Kind
+from agent.policy.eviction import Skip
+from tests.simulation.history import History
+from tests.simulation.network import FAULTS
+from tests.simulation.promises import BrokenPromiseError
+
+
+def test_every_promise_holds_through_growth_churn_restarts_and_faults(tmp_path):
+    coverage = Counter()
+    for seed in range(300):
+        history = History(seed, tmp_path)
+        try:
+            coverage += history.run().coverage
+        except BrokenPromiseError as error:
+            pytest.fail(f"{history.story()}\n--seed {seed} breaks the promise that {error}", pytrace=False)
+
+    # Promises that nothing puts to the test would hold too.
+    expected = {("skip", each) for each in set(Skip) - {Skip.UNATTRIBUTED, Skip.WITHIN_REQUEST}}
+    expected |= {("log", each) for each in set(Kind) - {Kind.RESPAWN_STOPPED}}
+    expected |= {("fault", each) for each in FAULTS} | {("checked", "choice"), ("checked", "wake")}
+    assert not expected - coverage.keys()
+
+
+def test_a_seed_always_gives_the_same_history(tmp_path):
+    for seed in range(5):
+        assert History(seed, tmp_path).run().story() == History(seed, tmp_path).run().story()

@@ -1,0 +1,108 @@
+"""Threads that take turns on a clock that never waits, so that a seed always gives the same interleaving."""
+
+import heapq
+import itertools
+
+from greenlet import GreenletExit, getcurrent, greenlet
+
+EPOCH = 1_800_000_000.0
+
+
+class Time:
+    def __init__(self, random):
+        self.now = EPOCH
+        self._random = random
+        self._timers, self._order = [], itertools.count()
+
+    def monotonic(self):
+        return self.now
+
+    def after(self, seconds, action, *args):
+        heapq.heappush(self._timers, (self.now + seconds, next(self._order), action, args))
+
+    def soon(self, action, *args):
+        """Of two threads that are woken together, either may run first."""
+        self.after(self._random.random() / 1000, action, *args)
+
+    def run(self, seconds, until=lambda: False):
+        """Whether the condition came true in time. It is looked at every other second."""
+        end = self.now + seconds
+        while self.now < end and not until():
+            pause = min(end, self.now + 2)
+            while self._timers and self._timers[0][0] <= pause:
+                self.now, _, action, args = heapq.heappop(self._timers)
+                action(*args)
+            self.now = pause
+        return until()
+
+
+class Process:
+    """Stands in for the `threading` module, for the threads of one process."""
+
+    def __init__(self, time):
+        self.time, self.is_alive, self._threads = time, True, []
+
+    def Event(self):  # noqa: N802
+        return Event(self)
+
+    def Thread(self, target, **_):  # noqa: N802
+        return Thread(self, target)
+
+    def spawn(self, target):
+        """Whichever thread starts it, it hands control back to the scheduler."""
+        self.time.soon(lambda: self.is_alive and self._begin(target))
+
+    def kill(self):
+        self.is_alive = False
+        for thread in self._threads:
+            thread.throw()
+        self._threads.clear()
+
+    def sleep(self, seconds):
+        Event(self).wait(seconds)
+
+    def _begin(self, target):
+        self._threads.append(greenlet(target))
+        self._threads[-1].switch()
+
+
+class Thread:
+    def __init__(self, process, target):
+        self._process, self._target, self.ident = process, target, None
+
+    def start(self):
+        self.ident = id(self)
+        self._process.spawn(self._target)
+
+
+class Event:
+    """For one waiting thread."""
+
+    def __init__(self, process):
+        self._process, self._is_set, self._waiter = process, False, None
+
+    def is_set(self):
+        return self._is_set
+
+    def clear(self):
+        self._is_set = False
+
+    def set(self):
+        if self._waiter and not self._is_set:
+            self._process.time.soon(self._resume, self._waiter)
+        self._is_set = True
+
+    def wait(self, seconds):
+        if not self._process.is_alive:  # a killed process runs no `finally`
+            raise GreenletExit
+        if not self._is_set:
+            thread = getcurrent()
+            self._waiter = [thread]
+            self._process.time.after(max(seconds, 0.001), self._resume, self._waiter)
+            thread.parent.switch()
+        return self._is_set
+
+    def _resume(self, waiter):
+        if waiter is self._waiter and self._process.is_alive:
+            self._waiter = None
+            waiter[0].switch()
