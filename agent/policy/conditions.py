@@ -10,7 +10,7 @@ from agent.policy.explain import explain_level, explain_wait
 from agent.policy.level import Level
 
 TYPE = "MemoryPressure"
-_BEST_FIRST = ("Normal", "NoReading", "Warning", "Critical", "Evicted")
+REASONS_BEST_FIRST = ("Normal", "NoReading", "Warning", "Critical", "Evicted")
 
 
 class Condition(NamedTuple):
@@ -20,7 +20,7 @@ class Condition(NamedTuple):
 
     @property
     def severity(self) -> int:
-        return _BEST_FIRST.index(self.reason) if self.reason in _BEST_FIRST else 0
+        return REASONS_BEST_FIRST.index(self.reason) if self.reason in REASONS_BEST_FIRST else 0
 
 
 CALM = Condition("False", "Normal", "No replica is on a node under memory pressure")
