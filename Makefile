@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: run install dev tools lint test test-node bench lock
+.PHONY: run install dev tools lint test test-node test-release bench lock
 
 run: install
 	$(BIN)/llmkube-watchdog demo
@@ -38,6 +38,9 @@ test: tools
 # Needs root on Debian: it boots a real node under QEMU.
 test-node: tools
 	$(BIN)/pytest tests/node -v
+
+test-release: dev
+	bash .ci/release
 
 bench: tools
 	$(BIN)/python -m benchmarks

@@ -1,5 +1,6 @@
 """Every setting, declared once. Each is a flag, a WATCHDOG_ variable and a key of the config file, in that order."""
 
+import os
 from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 
@@ -84,8 +85,9 @@ class WorkloadSettings(_Section):
     def entry(self) -> Entry:
         return Entry(
             name=self.name.strip(),
-            cmdline=self.match.cmdline,
-            executable=self.match.executable,
+            # As psutil decodes a command line, whatever the locale.
+            cmdline=os.fsdecode(self.match.cmdline.encode()),
+            executable=os.fsdecode(self.match.executable.encode()),
             priority=self.priority,
             protected=self.eviction_protection,
             runtime=self.runtime,

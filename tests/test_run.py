@@ -41,6 +41,14 @@ def test_a_file_as_people_save_it(host, start_agent):
     assert (agent.workloads()["7"]["priority"], agent.workloads()["7"]["protected"]) == ("high", True)
 
 
+def test_a_match_and_a_name_that_are_not_ascii_work_in_an_ascii_locale(host, start_agent):
+    host.workload("Zoë", evictionProtection=True)
+    env = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    agent = start_agent(*host.flags, env=env)
+    assert agent.workloads()["Zoë"]["protected"]
+    assert "Zo\\xeb" in command("status", "--url", agent.url, env=env).stdout
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
