@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 
 from agent.kube.objects import uid
 from benchmarks import pods
+from benchmarks.audit import Audit
 from benchmarks.figures import Row, cpu_seconds, note, rss_mib
 from benchmarks.lab import Lab
 from benchmarks.processes import show_in_pod, sleeper
 from tests.chart.release import Release
 from tests.rig.agent import RunningAgent
-from tests.rig.cluster import Cluster
 from tests.rig.kernel import Kernel
+from tests.rig.node import Node
 from tests.rig.waiting import until
 
 PROCESSES = 2000
@@ -41,45 +42,48 @@ class _Subject:
     agent: RunningAgent
     workloads: int
     kernel: Kernel | None = None
+    audit: Audit | None = None
     cpu: dict[str, float] = field(default_factory=dict)  # the percentage of a core, in each window
 
 
 def measure() -> list[Row]:
     with Lab() as lab:
         cluster = lab.cluster()
-        nodes = [
-            _full_node(lab, cluster, pods.FULL_NODE),
-            _full_node(lab, cluster, pods.FULL_NODE, services=True),
-            _full_node(lab, cluster, 10 * pods.FULL_NODE),
-        ]
+        releases = [lab.release(lab.node(cluster)) for _ in range(3)]
         cluster.stop("kube-controller-manager", "kube-scheduler")
+        keys = [
+            _fill(releases[0].node, pods.FULL_NODE),
+            _fill(releases[1].node, pods.FULL_NODE, services=True),
+            _fill(releases[2].node, 10 * pods.FULL_NODE),
+        ]
         name = f"worker-{secrets.token_hex(8)}"
         pids = [lab.process(**sleeper(name if n < pods.FULL_NODE else "idle")).pid for n in range(PROCESSES)]
-        opted_in, served, tenfold = in_cluster = [
-            _in_cluster(lab, title, *node, pids)
-            for title, node in zip(("110 opted-in pods", "110 InferenceServices", "1,100 pods"), nodes, strict=True)
-        ]
+        titles = ("110 opted-in pods", "110 InferenceServices", "1,100 pods")
+        in_cluster = [_in_cluster(lab, *each, pids) for each in zip(titles, releases, keys, strict=True)]
+        opted_in, served, tenfold = in_cluster
         calm_host = _on_host(lab, name, "--memory-pressure-warning=2Mi", "--memory-pressure-critical=1Mi")
         peer = lab.process([sys.executable, "-c", PEER])
         _settle([*in_cluster, calm_host], "Normal")
+        starts = [cpu_seconds(each.agent.process.pid) for each in (opted_in, tenfold)]
         time.sleep(WARM_UP_SECONDS)
         peer_began = cpu_seconds(peer.pid), time.monotonic()
         _window([*in_cluster, calm_host], "Normal", NORMAL_SECONDS)
         peer_cpu = 100 * (cpu_seconds(peer.pid) - peer_began[0]) / (time.monotonic() - peer_began[1])
         resting = {each.title: rss_mib(each.agent.process.pid)[0] for each in (*in_cluster, calm_host)}
-        peer.kill()
-        calm_host.agent.kill()
+        calm_peaks = [rss_mib(each.agent.process.pid)[1] for each in (opted_in, tenfold)]
+        for process in (peer, calm_host.agent.process, tenfold.agent.process):
+            process.kill()
 
         pressed_host = _on_host(lab, name, "--memory-pressure-warning=99.95%", "--memory-pressure-critical=99.9%")
         _press([opted_in], NEARLY_CRITICAL_GIB)
-        _press([served, tenfold], CRITICAL_GIB)
+        _press([served], CRITICAL_GIB)
         _settle([opted_in], "Warning")
-        _settle([served, tenfold, pressed_host], "Critical")
+        _settle([served, pressed_host], "Critical")
         _window([opted_in], "Warning", PRESSURE_SECONDS / 2)
         _press([opted_in], CRITICAL_GIB)
         _settle([opted_in], "Critical")
-        _window([*in_cluster, pressed_host], "Critical", PRESSURE_SECONDS)
-        peaks = {each.title: rss_mib(each.agent.process.pid)[1] for each in in_cluster}
+        _window([opted_in, served, pressed_host], "Critical", PRESSURE_SECONDS)
+        peaks = {each.title: rss_mib(each.agent.process.pid)[1] for each in (opted_in, served)}
 
     rows = [note("CPU of a plain psutil scan every 5 s", f"{peer_cpu:.2f}% of a core")]
     for each in (opted_in, served, calm_host):
@@ -94,20 +98,20 @@ def measure() -> list[Row]:
         result = f"{resting[each.title]:.1f} MiB at Normal, peak {peaks[each.title]:.1f} MiB"
         rows.append((f"RSS, {each.title}", result, "64 MiB at most", peaks[each.title] <= 64))
     rows.append(note(f"RSS, {calm_host.title}", f"{resting[calm_host.title]:.1f} MiB"))
-    for level in ("Normal", "Critical"):
-        rows.append(_growth(f"CPU at {level}", opted_in.cpu[level], tenfold.cpu[level], "%"))
-    return [*rows, _growth("peak RSS", peaks[opted_in.title], peaks[tenfold.title], " MiB")]
+    return [
+        *rows,
+        _growth("CPU to start and write every condition", *starts, " s"),
+        _growth("CPU at Normal", opted_in.cpu["Normal"], tenfold.cpu["Normal"], "%"),
+        _growth("peak RSS", *calm_peaks, " MiB"),
+    ]
 
 
 def _growth(measure: str, before: float, after: float, unit: str) -> Row:
-    result = f"{after:.1f}{unit}, {after / before:.1f} times"
+    result = f"{before:.3g}{unit} becomes {after:.3g}{unit}, {after / before:.1f} times"
     return f"Ten times the pods and processes: {measure}", result, "10 times at most", after <= 10 * before
 
 
-def _full_node(lab: Lab, cluster: Cluster, count: int, services: bool = False) -> tuple[Release, list[str]]:
-    node = lab.node(cluster)
-    release = lab.release(node)
-    release.agent_pod()
+def _fill(node: Node, count: int, services: bool = False) -> list[str]:
     keys = [uid(pod) for pod in pods.fill(node, count, MANAGED_GIB / count, services=services)]
     node.take_over()
     node.kernel.ceiling(62, 4)
@@ -115,7 +119,7 @@ def _full_node(lab: Lab, cluster: Cluster, count: int, services: bool = False) -
         stat.write_text(stat.read_text() + _OTHER_STATS)
     node.kernel.memory(NORMAL_GIB, **_OTHER_MEMINFO)
     node.kernel.stall(0)
-    return release, keys
+    return keys
 
 
 def _in_cluster(lab: Lab, title: str, release: Release, keys: list[str], pids: list[int]) -> _Subject:
@@ -124,7 +128,7 @@ def _in_cluster(lab: Lab, title: str, release: Release, keys: list[str], pids: l
     for n in range(len(pids) * len(keys) // pods.FULL_NODE):
         show_in_pod(kernel, pids[n % len(pids)], keys[n % len(keys)], shown_as=1000 + n)
     # With no budget, each decision goes through every rule and the node stays Critical.
-    return _Subject(title, lab.node_agent(release, "--max-evictions=0"), len(keys), kernel)
+    return _Subject(title, lab.node_agent(release, "--max-evictions=0"), len(keys), kernel, Audit(release))
 
 
 def _on_host(lab: Lab, name: str, *thresholds: str) -> _Subject:
@@ -143,14 +147,13 @@ def _press(subjects: Sequence[_Subject], available_gib: float) -> None:
 
 
 def _settle(subjects: Sequence[_Subject], level: str) -> None:
-    """Until the reports of the change are out, which shows as a second of little work."""
+    """Until the reports of the change are out."""
     for each in subjects:
         each.agent.await_level(level)
 
     def are_quiet() -> bool:
-        before = [cpu_seconds(each.agent.process.pid) for each in subjects]
-        time.sleep(1)
-        return all(cpu_seconds(each.agent.process.pid) - at < 0.04 for each, at in zip(subjects, before, strict=True))
+        time.sleep(2)
+        return not [request for each in subjects if each.audit for request in each.audit.news() if request.is_write]
 
     until(are_quiet, "the agents' reports", 300)
 

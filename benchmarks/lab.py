@@ -49,6 +49,7 @@ class Lab(ExitStack):
         """The chart, with eviction on: its settings, its permissions and its admission policies."""
         release = Release(node, name=f"watchdog-{node.name}")
         release.install(EVICTION_ON)
+        release.agent_pod()
         return release
 
     def node_agent(self, release: Release, *flags: str) -> RunningAgent:

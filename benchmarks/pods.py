@@ -1,4 +1,4 @@
-"""Pods as bulky as those of a real cluster: about 12 kB each as the API server sends them."""
+"""Pods as bulky as those of a real cluster: about 16 kB each as the API server sends them."""
 
 import json
 import secrets

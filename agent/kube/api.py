@@ -7,10 +7,8 @@ from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import urllib3
-from kubernetes import config
-from kubernetes.client.configuration import Configuration
-from kubernetes.client.rest import RESTClientObject
 
+from agent.kube.client import Configuration, RESTClientObject, config
 from agent.policy.errors import UserError
 from agent.policy.pods import Json
 
@@ -116,7 +114,7 @@ class Api:
 
     def items(self, where: str, **query: str) -> Iterator[Json]:
         """Every object of a list, a page at a time."""
-        query["limit"] = str(PAGE_SIZE)
+        query.setdefault("limit", str(PAGE_SIZE))
         while True:
             page = self.request("GET", where, query=query)
             yield from page.get("items") or ()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from agent.jobs import WHEN_WOKEN, Clock, Job
 from agent.kube import controllers, replacements
-from agent.kube.api import Api, for_each
+from agent.kube.api import Api, for_each, path
 from agent.kube.hold_pod import selector_of
 from agent.kube.holds import Holds
 from agent.kube.objects import service_of_workload, uid
@@ -13,6 +13,7 @@ from agent.kube.services import Services
 from agent.policy.eviction import Eviction, Stage
 from agent.policy.pods import Json
 from agent.policy.snapshot import Inventory
+from agent.policy.workload import Workload
 
 # A hold whose creation timed out may turn up this much later, and must not be taken for a stranger's.
 REMEMBER_SECONDS = 300.0
@@ -117,7 +118,12 @@ class Blocks:
         is_deleted = bool(key and not service)
         facts.ended = is_deleted or hold.revision not in ("", controllers.revision(service, controller))
         if eviction.blocking and not facts.ended:
-            namespace, selector = facts.namespace, facts.selector
-            pods = replacements.pods_of(self._api, namespace, selector, resourceVersion="0") if selector else []
-            is_wanted = any(replacements.is_waiting(pod) or uid(pod) == eviction.victim.key for pod in pods)
+            is_wanted = facts.selector and self._is_anyone_waiting(eviction.victim, facts.selector)
             facts.checks_with_nobody_waiting = 0 if is_wanted else facts.checks_with_nobody_waiting + 1
+
+    def _is_anyone_waiting(self, victim: Workload, selector: Json) -> bool:
+        """Some controllers make no replacement until the victim has gone."""
+        if replacements.waiting(self._api, victim.namespace, selector, resourceVersion="0"):
+            return True
+        pod = self._api.find(path("v1", "pods", victim.namespace, victim.instance))
+        return pod is not None and uid(pod) == victim.key

@@ -1,5 +1,7 @@
 """Writes the MemoryPressure condition on this node's pods and holds, and from those on their InferenceServices."""
 
+from itertools import chain
+
 from agent.jobs import WHEN_WOKEN, Clock, Job
 from agent.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError, for_each, path
 from agent.kube.hold_pod import WORKLOAD_LABEL, is_hold
@@ -18,12 +20,14 @@ from agent.kube.objects import (
 )
 from agent.kube.options import Options
 from agent.kube.workloads import Workloads
-from agent.policy.conditions import TYPE, Condition, of_block, worst
+from agent.policy.conditions import CALM, TYPE, Condition, of_block, worst
 from agent.policy.eviction import Eviction, Stage
 from agent.policy.pods import SERVICE_LABEL, Json
 from agent.policy.text import digest
 
 MAX_ROUNDS = 5
+# A pod takes some 100 kB while it is parsed, and a service may have thousands.
+PODS_PER_PAGE = "25"
 Facts = frozenset[tuple[str, Condition]]  # what this node's pods and holds of one service show, by UID
 
 
@@ -108,7 +112,7 @@ class ServiceConditions:
 
     def _sync_one(self, key: ServiceKey, facts: Facts | None) -> None:
         if facts is None:  # its last pod or hold has left this node
-            self._derive(key)
+            self._derive(key, CALM)
             del self._done[key]
             return
         if not (cached := self._services.get(key)):
@@ -116,18 +120,23 @@ class ServiceConditions:
         version, shown = cached["metadata"]["resourceVersion"], condition(cached, TYPE)
         done_facts, done_version = self._done.get(key, (None, ""))
         # Another writer may have dropped the condition, or put an old one back.
-        is_understated = not shown or _parse(shown).severity < worst(each for _, each in facts).severity
+        here = worst(each for _, each in facts)
+        is_understated = not shown or _parse(shown).severity < here.severity
         if facts != done_facts or (is_understated and version != done_version):
-            self._derive(key)
+            self._derive(key, here)
             self._done[key] = (facts, version)
 
-    def _derive(self, key: ServiceKey) -> None:
+    def _derive(self, key: ServiceKey, here: Condition) -> None:
         """Looks again after a write: an agent that saw nothing to change did not move the resourceVersion."""
-        for _ in range(MAX_ROUNDS):
+        for attempt in range(MAX_ROUNDS):
             if not (service := self._api.find(key.path())):
                 return
-            shown, wanted = condition(service, TYPE), self._worst(key)
-            if _parse(shown) == wanted:
+            shown = condition(service, TYPE)
+            # A calm node has nothing to add to a calm service, so a rollout has no agent list all of its pods.
+            if attempt == 0 and _parse(shown) == here == CALM:
+                return
+            # `here` counts too: another writer may have wiped it from a pod, and its return will be no news.
+            if _parse(shown) == (wanted := worst((here, self._worst(key)))):
                 return
             # A custom resource takes only a merge patch, which replaces the list; hence the resourceVersion.
             others = [each for each in conditions(service) if each is not shown]
@@ -143,10 +152,11 @@ class ServiceConditions:
         raise ApiError(f"the status of InferenceService {key.namespace}/{key.name} keeps changing", 409)
 
     def _worst(self, key: ServiceKey) -> Condition:
-        pods = self._api.items(path("v1", "pods", key.namespace), labelSelector=f"{SERVICE_LABEL}={key.name}")
+        pods_path = path("v1", "pods", key.namespace)
+        pods = self._api.items(pods_path, labelSelector=f"{SERVICE_LABEL}={key.name}", limit=PODS_PER_PAGE)
         holds_path = path("v1", "pods", self._options.hold_namespace)
-        holds = self._api.items(holds_path, labelSelector=f"{WORKLOAD_LABEL}={digest(key.group)}")
-        alive = (*filter(is_running, pods), *(each for each in holds if is_hold(each) and not has_finished(each)))
+        holds = self._api.items(holds_path, labelSelector=f"{WORKLOAD_LABEL}={digest(key.group)}", limit=PODS_PER_PAGE)
+        alive = chain(filter(is_running, pods), (each for each in holds if is_hold(each) and not has_finished(each)))
         return worst(_parse(condition(each, TYPE)) for each in alive)
 
 

@@ -8,12 +8,11 @@ from agent.policy.pods import Json, controller_reference
 _RECREATE_FREELY = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
-def pods_of(api: Api, namespace: str, selector: Json, **query: str) -> list[Json]:
-    return list(api.items(path("v1", "pods", namespace), labelSelector=selector_text(selector), **query))
-
-
-def is_waiting(pod: Json) -> bool:
-    return not pod["spec"].get("nodeName") and phase(pod) == "Pending" and not is_terminating(pod)
+def waiting(api: Api, namespace: str, selector: Json, **query: str) -> list[Json]:
+    """The server leaves out the replicas that have a node, of which there may be thousands."""
+    query |= {"labelSelector": selector_text(selector), "fieldSelector": "spec.nodeName="}
+    pods = api.items(path("v1", "pods", namespace), **query)
+    return [pod for pod in pods if phase(pod) == "Pending" and not is_terminating(pod)]
 
 
 def evict(api: Api, pod: Json, options: Json) -> None:
@@ -27,10 +26,10 @@ def wake(api: Api, namespace: str, selector: Json) -> None:
 
     It places a new pod at once, so have the controller make one.
     """
-    for pod in pods_of(api, namespace, selector):
+    for pod in waiting(api, namespace, selector):
         verdict = condition(pod, "PodScheduled").get("message")
         was_held = not verdict or "affinity" in verdict
-        if is_waiting(pod) and was_held and (controller_reference(pod) or {}).get("kind") in _RECREATE_FREELY:
+        if was_held and (controller_reference(pod) or {}).get("kind") in _RECREATE_FREELY:
             try:
                 # The resourceVersion spares a pod that has been bound since. That conflict is raised, and retried.
                 version = pod["metadata"]["resourceVersion"]

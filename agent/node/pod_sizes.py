@@ -1,5 +1,7 @@
 """Sizes pods from their cgroups. Their processes give only the RSS that is reported, and show a shared daemon."""
 
+import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,14 +13,19 @@ from agent.node.cgroups import Cgroups, pod_uid
 from agent.node.files import ReadError, read
 from agent.node.processes import UNREADABLE, ProcessTable
 from agent.policy.matching import runtime_of
+from agent.policy.quantity import MIB
 from agent.policy.workload import SHARED_DAEMONS, Size, Workload
 
+# Reading the RSS of 2,000 processes at every scan took 0.8% of a core. Small ones, but for a pod's largest, take turns.
+SMALL_BYTES, SCANS_PER_SMALL_READ = 32 * MIB, 12
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class _Member:
     uid: str
     process: psutil.Process
-    runtime: str
+    runtime: str = ""
+    rss_bytes: int | None = None
 
 
 class PodSizes:
@@ -28,6 +35,7 @@ class PodSizes:
         self._managed: frozenset[str] | None = None
         self._rss: dict[str, int] = {}
         self._daemons: dict[str, str] = {}
+        self._scans = 0
         self.job = Job("process scan", self._scan)
         self._scan()
 
@@ -59,22 +67,36 @@ class PodSizes:
 
     def _scan(self) -> float:
         self._table.refresh(self._clock())
-        rss: dict[str, int] = {}
-        members = [each for each in self._table.entries.values() if self._managed is None or each.uid in self._managed]
-        for member in members:
-            with suppress(*UNREADABLE):
-                rss[member.uid] = rss.get(member.uid, 0) + member.process.memory_info().rss
-        self._rss = rss
+        self._scans += 1
+        pods = defaultdict(list)
+        for member in self._table.entries.values():
+            pods[member.uid].append(member)
+        managed = pods.keys() if self._managed is None else pods.keys() & self._managed
+        self._rss = {uid: rss for uid in managed if (rss := self._sum_rss(pods[uid])) is not None}
         self._daemons = {each.uid: each.runtime for each in self._table.entries.values() if each.runtime}
         return self._interval
+
+    def _sum_rss(self, members: list[_Member]) -> int | None:
+        largest = max(members, key=lambda each: each.rss_bytes or 0)
+        for member in members:
+            is_due = (member.process.pid + self._scans) % SCANS_PER_SMALL_READ == 0
+            if is_due or member is largest or member.rss_bytes is None or member.rss_bytes >= SMALL_BYTES:
+                try:
+                    member.rss_bytes = member.process.memory_info().rss
+                except UNREADABLE:
+                    member.rss_bytes = None
+        known = [each.rss_bytes for each in members if each.rss_bytes is not None]
+        return sum(known) if known else None
 
     def _inspect(self, pid: int) -> _Member | None:
         # From a container the path reads `/../../burstable/podUID/ID`, so the UID is all that can be matched.
         uid = pod_uid((read(f"{self._proc_root}/{pid}/cgroup") or b"").decode("latin-1"))
         if not uid:
             return None
-        process = psutil.Process(pid)
-        runtime = ""
+        member = self._table.entries.get(pid)
+        if not member or member.uid != uid:
+            member = _Member(sys.intern(uid), psutil.Process(pid))
         with suppress(*UNREADABLE):
-            runtime = runtime_of(process.cmdline())
-        return _Member(uid, process, runtime if runtime in SHARED_DAEMONS else "")
+            runtime = runtime_of(member.process.cmdline())
+            member.runtime = runtime if runtime in SHARED_DAEMONS else ""
+        return member

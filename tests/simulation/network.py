@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from urllib3.exceptions import NewConnectionError, ProtocolError, ReadTimeoutError
 
 from tests.simulation.store import POD, refusal, selection
+from tests.simulation.world import NODE
 
 REFUSALS = {
     "throttled": refusal(429, "TooManyRequests", retryAfterSeconds=2),
@@ -93,7 +94,7 @@ class Network:
 
     def _saw(self, call, works):
         """Tells whether the agent has reason to trust its list of this node's pods."""
-        if "nodeName" in call.query.get("fieldSelector", "") and not (works and call.is_watch):
+        if call.query.get("fieldSelector", "").endswith(NODE) and not (works and call.is_watch):
             self.on_pods_seen(call, works)
 
     def _exchange(self, call, fault, timeout):

@@ -21,7 +21,7 @@ def selection(plural, namespace, fields="", labels=""):
 
     def selects(each):
         metadata = each["metadata"]
-        found = {"": "", "metadata.name": metadata["name"], "spec.nodeName": each["spec"].get("nodeName")}[field]
+        found = {"": "", "metadata.name": metadata["name"], "spec.nodeName": each["spec"].get("nodeName", "")}[field]
         is_there = each["kind"] == plural and namespace in ("", metadata["namespace"])
         return is_there and found == value and pairs <= metadata["labels"].items()
 

@@ -22,7 +22,7 @@ rules:
     resources: [deployments, replicasets, statefulsets]
     verbs: [get]
   - apiGroups: [batch]
-    resources: [cronjobs, jobs]
+    resources: [jobs]
     verbs: [get]
   - apiGroups: [""]
     resources: [replicationcontrollers]
