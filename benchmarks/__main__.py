@@ -7,6 +7,8 @@ import sys
 import time
 import traceback
 
+import psutil
+
 from benchmarks.figures import Row
 
 PARTS = {
@@ -40,7 +42,7 @@ def main() -> int:
 
 def _run(name: str) -> list[Row]:
     print(f"\n## {name}: {PARTS[name]}\n", flush=True)
-    began = time.monotonic()
+    began, stolen = time.monotonic(), psutil.cpu_times().steal
     try:
         rows: list[Row] = importlib.import_module(f"benchmarks.{name}").measure()
     except Exception as error:
@@ -49,7 +51,9 @@ def _run(name: str) -> list[Row]:
     print("| Measure | Result | Target | |\n|---|---|---|---|")
     for measure, result, target, met in rows:
         print(f"| {measure} | {result} | {target} | {'MISSED' if not met else 'met' if target else ''} |")
-    print(f"\n({time.monotonic() - began:.0f} s)", flush=True)
+    seconds = time.monotonic() - began
+    steal = (psutil.cpu_times().steal - stolen) / seconds / psutil.cpu_count()
+    print(f"\n({seconds:.0f} s; a hypervisor took {steal:.0%} of the CPU time)", flush=True)
     return rows
 
 

@@ -13,6 +13,8 @@ from agent.report.client import ANSWER_SECONDS, checked
 if TYPE_CHECKING:
     from agent.kube.api import Api
 
+# A slow agent must not keep the whole table waiting. Asked alone, it gets longer.
+ROW_SECONDS = 2.0
 _CLUSTER_FLAGS = ("cluster", "node", "kubeconfig", "context", "namespace", "all_namespaces")
 
 
@@ -39,13 +41,13 @@ def wants_cluster(args: argparse.Namespace, *host_flags: str) -> bool:
 
 def connect(kubeconfig: str, context: str | None) -> "Api":
     # Imported late: the client takes longer to load than a local agent takes to answer.
-    from agent.kube.agents import AT_ONCE
+    from agent.kube.agents import MAX_CONNECTIONS
     from agent.kube.api import Api
 
-    return Api(kubeconfig or None, context, connections=AT_ONCE)
+    return Api(kubeconfig or None, context, connections=MAX_CONNECTIONS)
 
 
 def survey(api: "Api", namespace: str | None, node: str | None) -> list[Json]:
     from agent.kube.agents import ask_agents, find_agents
 
-    return ask_agents(api, find_agents(api, namespace, node), ANSWER_SECONDS, checked)
+    return ask_agents(api, find_agents(api, namespace, node), ANSWER_SECONDS if node else ROW_SECONDS, checked)

@@ -86,7 +86,7 @@ def _in_cluster(name: str, args: argparse.Namespace, settings: Settings) -> int:
     namespace, _, bare = name.rpartition("/")
     if not namespace and not args.all_namespaces:
         namespace = settings.namespace or ("" if settings.node_name else api.namespace)
-    holds = [(pod["spec"]["nodeName"], record) for pod, record in find_holds(api, hold_namespace)]
+    holds = [(pod["spec"].get("nodeName", ""), record) for pod, record in find_holds(api, hold_namespace)]
     holds = [(held, record) for held, record in holds if node in ("", held)]
     chosen = {
         record.id: (record.victim.title, held)

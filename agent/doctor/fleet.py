@@ -1,12 +1,11 @@
 """A whole cluster, from a workstation: what each agent says of itself, and what none of them may check."""
 
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from agent.doctor.finding import Finding, Verdict
 from agent.doctor.nodes import check_node
-from agent.kube.agents import AT_ONCE
+from agent.kube.agents import for_each_node
 from agent.kube.api import Api
 from agent.policy.pods import Json
 
@@ -16,8 +15,7 @@ _IN_POD = "run `llmkube-watchdog doctor` in its pod with `kubectl exec`"
 
 def check_fleet(api: Api, rows: list[Json]) -> list[Finding]:
     """`rows` are those of `status --cluster`. Nodes with the same finding share it."""
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        results = list(pool.map(lambda row: _check_agent(api, row), rows))
+    results = for_each_node(rows, lambda row: _check_agent(api, row))
     nodes = defaultdict(list)
     for row, findings in zip(rows, results, strict=True):
         for finding in findings:

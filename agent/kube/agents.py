@@ -1,15 +1,19 @@
 """The agents of a cluster, asked through the API server's pod proxy, so that a kubeconfig is all it takes."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TypeVar
 
 from agent.kube.api import Api, ApiError, path
 from agent.kube.objects import has_finished, phase
 from agent.policy.errors import UserError
 from agent.policy.pods import AGENT_LABEL, Json
 
-# An agent that hangs costs one timeout however many do, up to this many.
-AT_ONCE = 256
+T = TypeVar("T")
+
+# Asking all at once takes a TLS handshake each: twice the CPU, and on a busy machine healthy agents then time out.
+WINDOW, PATIENCE_SECONDS, MAX_CONNECTIONS = 32, 0.2, 256
 PORT_NAME = "http"
 
 
@@ -39,8 +43,19 @@ def ask_agents(api: Api, pods: list[Json], seconds: float, check: Callable[[Json
         names = {"node": pod["spec"].get("nodeName", ""), "namespace": metadata["namespace"], "pod": metadata["name"]}
         return names | {"status": status, "error": error}
 
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        return list(pool.map(ask, pods))
+    return for_each_node(pods, ask)
+
+
+def for_each_node(things: Iterable[Json], ask: Callable[[Json], T]) -> list[T]:
+    """A few at a time, but one that is slow to answer gives up its place, so that timeouts run side by side."""
+    asked: list[tuple[float, Future[T]]] = []
+    with ThreadPoolExecutor(MAX_CONNECTIONS) as pool:
+        for thing in things:
+            if len(asked) >= WINDOW:
+                since, oldest = asked[-WINDOW]
+                wait([oldest], max(0, since + PATIENCE_SECONDS - time.monotonic()))
+            asked.append((time.monotonic(), pool.submit(ask, thing)))
+    return [answer.result() for _, answer in asked]
 
 
 def _status(api: Api, pod: Json, seconds: float) -> Json:

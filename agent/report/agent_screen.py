@@ -63,8 +63,8 @@ def _memory(status: Json) -> Iterator[RenderableType]:
     table.add_row("Forecast", _forecast(status))
     guard = status["guard"]
     if guard["ratio"] is not None:
-        held = f"managed workloads hold {guard['ratio']:.0%} of the memory in use"
-        table.add_row("Guard", f"{held}; it takes over {guard['needed_ratio'] * 100:g}%")
+        held = f"managed workloads hold {guard['ratio']:.0%} of memory in use"
+        table.add_row("Guard", f"{held}; eviction needs over {guard['needed_ratio'] * 100:g}%")
     if (status["stall_ratio"] or 0) >= 0.01:
         table.add_row("Stall", f"all tasks wait on memory {status['stall_ratio']:.0%} of the time")
     yield table
@@ -106,7 +106,7 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
         spared = _SPARED.get(workload["spared"], workload["spared"] or "").format(runtime=workload["runtime"])
         # Replicas share a name.
         shown = plain(f"{name} ({workload['instance']})" if names.count(name) > 1 else name)
-        verdict = plain(spared) if spared else plain("no: it goes first", "red") if is_victim else plain("no")
+        verdict = plain(spared) if spared else plain("no: first in line", "red") if is_victim else plain("no")
         table.add_row(shown, plain(workload["priority"]), size, verdict)
     yield table
 

@@ -8,7 +8,7 @@ import urllib3
 from agent.policy.errors import UserError
 from agent.policy.pods import Json
 
-ANSWER_SECONDS = 3.0
+ANSWER_SECONDS = 10.0
 _KEYS = {"mode", "node", "level", "limits", "guard", "workloads", "blocks", "at_critical"}
 
 

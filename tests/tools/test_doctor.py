@@ -1,6 +1,7 @@
 """`doctor`, on a host and with the chart's own token in a real cluster."""
 
 import json
+import socket
 import ssl
 import threading
 from contextlib import contextmanager
@@ -9,11 +10,11 @@ import pytest
 
 from agent.kube.api import path
 from agent.report.server import Server
-from tests.chart.helm import EVICTION_ON, variables
+from tests.chart.helm import EVICTION_ON, PROJECT, variables
 from tests.chart.release import Release
 from tests.rig.command import command
 from tests.rig.waiting import until
-from tests.tools.stand_ins import own_address, silent_listener
+from tests.tools.stand_ins import own_address
 
 
 def doctor(*flags, env=None):
@@ -58,7 +59,8 @@ def test_a_watchdog_that_could_choose_nobody_is_a_warning(host):
 
 
 def test_what_keeps_a_host_agent_from_its_job_fails(host, tmp_path):
-    with silent_listener("127.0.0.1") as taken:
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
         flags = (f"--port={taken.getsockname()[1]}", f"--state-dir={host.config}/state", "--evict-on-thrashing")
         found = doctor(*host.flags, *flags, "--memory-pressure-warning=2Gi")
     assert failures(found) == {"port", "state", "psi", "memory"}
@@ -113,3 +115,13 @@ def test_a_kubelet_that_evicts_first_and_a_hold_that_cannot_work_fail(node):
     assert failures(found) == {"kubelet", "hold", "node"}
     assert "750Mi" in found["fail kubelet"]
     assert "no PriorityClass with name absent" in found["fail hold"]
+
+
+def test_the_example_config_suits_a_host(host, tmp_path):
+    example = PROJECT / "examples/llmkube-watchdog.yaml"
+    host.run("--alias", "chat-prod", "--mib=4", program="llama-server")
+    host.run(program="embed.py")
+    folders = (f"--state-dir={tmp_path}", f"--record-dir={tmp_path}")
+    found = doctor(*host.kernel.flags, f"--config={example}", *folders)
+    assert "nightly-embeddings would go first" in found["ok workloads"]
+    assert "dry run" in found["warn eviction"]

@@ -30,7 +30,7 @@ def test_the_screen_says_who_goes_who_is_spared_and_what_is_blocked(host, start_
     assert "Normal: enough memory is available" in lines
     assert "Host [##################...........W..C...] 512 MiB of 1.0 GiB available" in lines
     rows = [line for line in lines if line.startswith(("first", "guarded", "[red]x[/red]\\x1b[2J:smile:", "shared"))]
-    assert [row.partition("MiB ")[2] for row in rows] == ["no: it goes first", "protected", "no", "runtime ollama"]
+    assert [row.partition("MiB ")[2] for row in rows] == ["no: first in line", "protected", "no", "runtime ollama"]
     assert lines[-1] == f"At Critical, first (pid {first.pid}) would be evicted."
     assert "\x1b" not in screen
     assert max(map(len, screen.splitlines())) <= 80
@@ -88,7 +88,7 @@ def test_the_plugin_lists_a_cluster_worst_first_and_a_silent_agent_is_a_row(clus
         agent_pod(cluster.api, calm.namespace, silent.name, listener.getsockname()[1])
         rows = [" ".join(line.split()) for line in kubectl("status").stdout.splitlines()]
     assert set(rows[1:3]) == {
-        f"{silent.name} No answer no answer within 3 s",
+        f"{silent.name} No answer no answer within 2 s",
         f"{starting.name} No answer its pod is Pending",
     }
     assert rows[3:5] == [
