@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import fields
 from datetime import UTC, datetime
 
+from rich.console import Group, RenderableType
+
 from agent.policy.changes import Kind
 from agent.policy.config import Policy
 from agent.policy.level import deciding_limit
@@ -84,31 +86,34 @@ def show_timeline(document: Json) -> None:
         message = event["message"] + (f" ({event['reason']})" if event["reason"] else "")
         table.add_row(_clock(event["at"]), available, plain(message, _STYLES.get(event["event"], "")))
     out.print("", table, "", sep="\n")
-    for text, style in _conclusion(document):
-        out.print(plain(text, style))
+    out.print(Group(*_conclusion(document)))
 
 
-def _conclusion(document: Json) -> Iterator[tuple[str, str]]:
+def _conclusion(document: Json) -> Iterator[RenderableType]:
     first, parting = document["first_difference"], document["first_other_action"]
     if document["cut_off"]:
-        yield "The record is cut off in its last line, which is left out.", "yellow"
+        yield plain("The record is cut off in its last line, which is left out.", "yellow")
     if not first:
-        yield f"Every decision is as recorded, in all {document['steps']} steps.", "green"
+        yield plain(f"Every decision is as recorded, in all {document['steps']} steps.", "green")
         return
     if not document["changed_settings"]:
-        version = document["agent_version"]
-        yield f"The recorded settings do not reproduce it: it was edited, or the rules of {version} differ.", "red"
-    differences = {"The decision first differs": first} | (
-        {"The action first differs": parting} if parting not in (None, first) else {}
-    )
-    for title, difference in differences.items():
-        yield f"{title} at {_clock(difference['at'])}.", "bold"
-        yield f"  Recorded: {difference['recorded']}", ""
-        yield f"  Replayed: {difference['replayed']}", ""
+        cause = f"it was edited, or the rules of {document['agent_version']} differ"
+        yield plain(f"The recorded settings do not reproduce it: {cause}.", "red")
+    yield from _side_by_side("decision", first)
+    if parting not in (None, first):
+        yield from _side_by_side("action", parting)
     if parting:
-        yield "What follows is not simulated: memory would have taken another course.", "yellow"
+        yield plain("What follows is not simulated: memory would have taken another course.", "yellow")
     else:
-        yield "No action differs, so the whole record was replayed.", ""
+        yield plain("No action differs, so the whole record was replayed.")
+
+
+def _side_by_side(what: str, difference: Json) -> Iterator[RenderableType]:
+    yield plain(f"The {what} first differs at {_clock(difference['at'])}.", "bold")
+    table = grid("", "")
+    table.add_row("  Recorded:", plain(difference["recorded"]))
+    table.add_row("  Replayed:", plain(difference["replayed"]))
+    yield table
 
 
 def _clock(at: float) -> str:

@@ -39,7 +39,7 @@ def test_other_settings_show_the_first_difference_and_go_no_further():
     assert document["events"][-1]["at"] == difference["at"] < document["ended_at"]
 
     screen = command("replay", SAMPLE, "--friendly-fire-guard=99%").stdout
-    assert "Replayed: Critical; evict nothing: managed workloads are not the cause" in screen
+    assert "Replayed:  Critical; evict nothing: managed workloads are not the cause" in screen
     assert "What follows is not simulated" in screen
     assert "evicted" not in screen
 
