@@ -38,7 +38,7 @@ class History:
         self.world.on_memory, self.network.on_pods_seen = promises.on_memory, promises.on_pods_seen
         self.store.on_eviction, self.store.on_delete = promises.on_eviction, promises.on_delete
         self.network.on_send = self._on_send
-        self._ambush = None
+        self._ambush, self._is_settling = None, False
 
     def note(self, kind, name, *details):
         self.trace.append((self.time.now - EPOCH, kind, name, *details))
@@ -79,7 +79,7 @@ class History:
         self.note("action", action.__name__, action())
 
     def _settle(self):
-        self._ambush = None
+        self._ambush, self._is_settling = None, True
         self.network.faults.clear()
         self.store.budgeted.clear()
         if self.settings.policy().may_act and self.random.random() < 0.2:
@@ -154,7 +154,7 @@ class History:
         return None
 
     def _add(self, key, gib):
-        if key in self.world.sizes:
+        if key in self.world.sizes and not self._is_settling:
             self.world.resize(key, min(45, self.world.sizes[key] + gib))
 
     def shrink(self):
