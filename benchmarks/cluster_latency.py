@@ -35,7 +35,7 @@ def measure() -> list[Row]:
                 node.squeeze(calm_gib)
                 time.sleep(0.2)
                 status = agent.status()
-                running = [each for each in status["workloads"] if not each["terminating"]]
+                running = [each for each in status["workloads"] if each["spared"] != "terminating"]
                 return status["level"] == "Normal" and len(running) >= MODELS - 1
 
             until(has_recovered, "the node to recover")
