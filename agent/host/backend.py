@@ -20,8 +20,8 @@ from agent.policy.matching import Entry
 from agent.policy.snapshot import Inventory, Memory
 from agent.policy.workload import Workload
 
-# Soon enough to catch a respawn before it has loaded its model.
-ALERT_SCAN_SECONDS = 0.5
+# Soon enough to catch a respawn before it has loaded its model, within half a percent of a core.
+ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
 _CGROUP = re.compile(r"^\d+:memory:(/.+)$|^0::(/.+)$", re.MULTILINE)
 
 
@@ -120,4 +120,5 @@ class HostBackend:
         before, self._scanned = self._scanned, trees
         if [tree.workload for tree in before] != [tree.workload for tree in trees]:
             self._on_change()
-        return min(self._interval, ALERT_SCAN_SECONDS) if self._alert else self._interval
+        alert_seconds = max(ALERT_SCAN_SECONDS, self._forest.process_count / ALERT_PROCESSES_PER_SECOND)
+        return min(self._interval, alert_seconds) if self._alert else self._interval

@@ -46,6 +46,10 @@ class Forest:
         self._wrappers = self._wrappers_in(seen, _children(seen))
         return self._trees(seen)
 
+    @property
+    def process_count(self) -> int:
+        return len(self._table.entries)
+
     def reread(self, tree: Tree) -> Tree | None:
         """The tree as it is this moment, or None if its root is no longer that workload."""
         trees = self._trees(self._table.current(each.pid for each in tree.processes))

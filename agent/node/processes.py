@@ -1,5 +1,6 @@
 """A table of the host's processes that is cheap to keep fresh."""
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Generic, TypeVar
@@ -22,12 +23,12 @@ class ProcessTable(Generic[T]):
     def __init__(self, inspect: Callable[[int], T | None]) -> None:
         self.entries: dict[int, T] = {}
         self._inspect = inspect
-        self._schedule: dict[int, tuple[float, float]] = {}  # when each was first seen, and when to look again
+        self._schedule: dict[int, tuple[float, float]] = {}  # when each began, and when to look again
 
     def refresh(self, now: float) -> None:
         entries, schedule = {}, {}
         for pid in _pids():
-            times = self._schedule.get(pid, (now, now))
+            times = self._schedule.get(pid) or (now - (0 if self._schedule else _age(pid)), now)
             entry = self.entries.get(pid)
             if now >= times[1]:
                 entry = self._read(pid)
@@ -64,6 +65,12 @@ def can_see_others() -> bool:
     with suppress(*UNREADABLE):
         return bool(psutil.Process(1).status())
     return False
+
+
+def _age(pid: int) -> float:
+    with suppress(*UNREADABLE):
+        return max(0.0, time.time() - psutil.Process(pid).create_time())
+    return 0.0
 
 
 def _pids() -> list[int]:

@@ -151,3 +151,14 @@ def test_an_odd_name_stays_text_in_labels_and_logs(host, start_agent):
         text.terminate()
     assert b"\x1b" not in line
     assert b"\\x1b[31m\\n{c}" in line
+
+
+def test_a_script_older_than_the_agent_is_found_when_it_becomes_a_server(host, start_agent):
+    gate, server = host.folder / "gate", host.argv(program="llama-server")
+    os.mkfifo(gate)
+    script = host.start(["sh", "-c", f"read line <{gate}; exec {shlex.join(server)}"])
+    (host.kernel.proc / str(script.pid)).symlink_to(f"/proc/{script.pid}")
+    agent = start_agent(*host.flags, "--discover")
+    assert not agent.workloads()
+    gate.write_text("go\n")
+    until(lambda: "llama-server" in agent.workloads(), "the server to be found")
