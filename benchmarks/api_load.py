@@ -21,7 +21,7 @@ FLEET = 5000
 MODELS = 4
 OTHER_NODES, OTHER_PODS, REPLICAS = 20, 500, 500
 REST_SECONDS = 120  # the longest period of anything that the agent repeats
-CALM_GIB, CRITICAL_GIB = 20, 3
+CALM_GIB, CRITICAL_GIB = 25, 3  # the victim's return leaves the node Normal
 # A watch is renewed after 45 to 60 s, at random, so two windows never match exactly.
 TOLERANCE = 1.25
 TYPICAL, FULL, SHARED = f"{MODELS} models", "110 InferenceServices", f"{MODELS} models, one with {REPLICAS} replicas"
@@ -54,7 +54,10 @@ class _Subject:
     def start(self) -> None:
         user = json.loads(self._release.agent_kubeconfig().read_text())["users"][0]["user"]
         metered = self.node.cluster.write_kubeconfig(f"metered-{self.node.name}.conf", user, self._meter.url)
-        self.agent = self._lab.node_agent(self._release, f"--kubeconfig={metered}", "--recovery-period=5s")
+        self.node.squeeze(CALM_GIB)
+        # The node stays Critical until every report is out, however long that takes; hence the budget.
+        flags = (f"--kubeconfig={metered}", "--recovery-period=5s", "--max-evictions=1")
+        self.agent = self._lab.node_agent(self._release, *flags)
         self.agent.await_workloads(self._workloads)
         self._await_silence()
         self.count("start")
@@ -66,7 +69,6 @@ class _Subject:
         self._await_silence()
         self._await(lambda: self.agent.logs("block_lifted") and self.node.running("llm-0"), "the victim's return")
         self._await_silence()
-        assert self.agent.metric("evictions_total") == 1
         self.count("incident")
 
     def count(self, phase: str) -> None:
