@@ -21,7 +21,7 @@ REMEMBER_SECONDS = 300.0
 
 @dataclass(slots=True)
 class _Facts:
-    namespace: str
+    eviction: Eviction  # as it was first seen
     selector: Json | None = None
     check_at: float = 0.0
     ended: bool = False
@@ -66,7 +66,7 @@ class Blocks:
             return 0.1  # the eviction goes first
         for pod, record in self._holds.on_node():
             if record and record.id in seen:
-                facts = self._facts.setdefault(record.id, _Facts(record.victim.namespace))
+                facts = self._facts.setdefault(record.id, _Facts(record))
                 facts.selector, facts.needs_wake = selector_of(pod), True
 
         def tend(key: str) -> None:
@@ -85,11 +85,13 @@ class Blocks:
         self._holds.remove(key, pods)
         facts = self._facts.get(key)
         if facts and facts.needs_wake and facts.selector:
-            replacements.wake(self._api, facts.namespace, facts.selector)
+            # A hold that the watch has yet to show would turn the woken replacement away.
+            self._holds.remove(key, self._holds.read(facts.eviction))
+            replacements.wake(self._api, facts.eviction.victim.namespace, facts.selector)
             facts.needs_wake = False
 
     def _maintain(self, eviction: Eviction, pods: list[Json]) -> None:
-        facts = self._facts.setdefault(eviction.id, _Facts(eviction.victim.namespace))
+        facts = self._facts.setdefault(eviction.id, _Facts(eviction))
         if facts.ended:
             return
         try:

@@ -54,10 +54,9 @@ class PodConditions:
             return 0.1  # the eviction goes first
         # A hold shows Evicted only once the eviction was accepted, and every agent can read that.
         blocks = {each.id: each for each in evictions if each.blocking and each.accepted}
+        holds = [(pod, each.id, service_of_workload(each.victim)) for pod, each in self._holds.on_node() if each]
         targets = [
-            (pod, of_block(self._options.node_name, blocks[record.id]), service_of_workload(record.victim))
-            for pod, record in self._holds.on_node()
-            if record and record.id in blocks
+            (pod, of_block(self._options.node_name, blocks[id_]), key) for pod, id_, key in holds if id_ in blocks
         ]
         targets += [(pod, node, service_of_pod(pod)) for pod in self._workloads.managed_pods() if is_running(pod)]
         self._written = {uid(pod): self._written[uid(pod)] for pod, _, _ in targets if uid(pod) in self._written}
@@ -67,9 +66,12 @@ class PodConditions:
             facts: dict[ServiceKey, Facts] = {
                 key: frozenset() for each in evictions if (key := service_of_workload(each.victim))
             }
-            for pod, _, key in targets:
+            shown = [(key, uid(pod), _parse(self._shown(pod))) for pod, _, key in targets]
+            # A lifted hold shows Evicted until it is deleted, so its going is a change too.
+            shown += [(key, uid(pod), CALM) for pod, id_, key in holds if id_ not in blocks]
+            for key, pod_uid, each in shown:
                 if key:
-                    facts[key] = facts.get(key, frozenset()) | {(uid(pod), _parse(self._shown(pod)))}
+                    facts[key] = facts.get(key, frozenset()) | {(pod_uid, each)}
             self.services.want(facts)
         return self._options.memory_watchdog_interval
 

@@ -236,6 +236,7 @@ class History:
         if not self.agent.process:
             return None
         self.agent.kill()
+        self.promises.on_kill()
         (state,) = self.random.choices(("kept", "lost", "corrupt"), (4, 2, 1))
         if state != "kept":
             self.promises.on_state_lost()

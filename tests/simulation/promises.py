@@ -15,6 +15,8 @@ OVERDUE_SECONDS = 30
 FRESH_SECONDS = 2.1
 # After a fault: the longest that a hung watch goes unnoticed, and the longest backoff.
 CATCH_UP_SECONDS = 65 + 25
+# The state file is written by a thread of its own, so that a slow disk delays no eviction.
+SAVE_SECONDS = 0.01
 
 
 class BrokenPromiseError(BaseException):
@@ -44,6 +46,7 @@ class Attempt:
     is_forgotten: bool = False  # the state was lost since
     is_lifted: bool = False
     counted: int = 0
+    counted_at: float = 0.0
 
 
 class Promises:
@@ -61,6 +64,16 @@ class Promises:
 
     def on_start(self, agent):
         self.agent, self._unseen = agent, set()
+        for each in self.attempts:
+            if each.is_forgotten and not self._holds_of(each.id):
+                each.has_hold = False
+
+    def on_kill(self):
+        """A count that the state file has yet to show dies with the process, and the next agent makes it again."""
+        for each in self.attempts:
+            if each.counted and self._time.now - each.counted_at < SAVE_SECONDS:
+                each.counted = 0
+                self._note("checked", "unsaved count")
 
     def on_state_lost(self):
         for each in self.attempts:
@@ -153,6 +166,7 @@ class Promises:
     def _on_counted(self, key):
         attempts = [each for each in self.attempts if each.key == key]
         attempts[-1].counted += 1
+        attempts[-1].counted_at = self._time.now
         promise(sum(each.counted for each in attempts) == 1, "no eviction is counted twice")
         if not any(each.grace for each in attempts):
             # With no answer to go by, a pod that someone else deleted at that moment looks evicted.

@@ -10,10 +10,13 @@ from tests.simulation.history import History
 from tests.simulation.network import FAULTS
 from tests.simulation.promises import BrokenPromiseError
 
+# One history in thousands: a block lifts before the watch shows its hold, and a lifted hold is slow to be deleted.
+RARE = (5492, 8850, 8410)
+
 
 def test_every_promise_holds_through_growth_churn_restarts_and_faults(tmp_path):
     coverage = Counter()
-    for seed in range(300):
+    for seed in (*range(300), *RARE):
         history = History(seed, tmp_path)
         try:
             coverage += history.run().coverage
