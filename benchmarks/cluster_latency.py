@@ -12,7 +12,7 @@ from benchmarks.lab import Lab
 from tests.rig.kernel import Kernel
 from tests.rig.waiting import until
 
-MODELS = 8
+MODELS = 8  # of 4 GiB each: with one fewer, they are under half of the node and the guard holds fire
 CRITICAL_GIB = 6.4  # the default tenth of the node
 CALM_GIB, ROOMY_GIB = 14, 30
 FALL_GIB_PER_SECOND = 4
@@ -36,7 +36,7 @@ def measure() -> list[Row]:
                 time.sleep(0.2)
                 status = agent.status()
                 running = [each for each in status["workloads"] if each["spared"] != "terminating"]
-                return status["level"] == "Normal" and len(running) >= MODELS - 1
+                return status["level"] == "Normal" and len(running) == MODELS
 
             until(has_recovered, "the node to recover")
             time.sleep(random.uniform(0.2, 1.2 if calm_gib == ROOMY_GIB else 0.4))
