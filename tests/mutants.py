@@ -39,7 +39,7 @@ MUTANTS = (
     ("unreadable policy", "selector", " and candidate.policy_known", "", RULES),
     ("dry run", "selector", "Skip.DRY_RUN if policy.dry_run else None", "None", RULES),
     ("disruption budget", "selector", "ledger.refusal(candidate, now)", "None", CLUSTER),
-    ("an outage moves nothing on", "selector", "refusal and not refusal.moves_on", "False", "tests/faults"),
+    ("an outage moves nothing on", "selector", "refusal and not refusal.moves_on", "False", RULES),
 )
 
 

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.policy.decide import State, decide
-from agent.policy.eviction import Skip
+from agent.policy.eviction import Outcome, Result, Skip
 from agent.policy.forecast import fill_rate, grace_seconds
 from agent.policy.level import Level
 from agent.policy.snapshot import HOST, Inventory, Limit, Memory, Snapshot
@@ -61,6 +62,24 @@ def test_a_victim_is_unprotected_eligible_known_and_the_least_important(running,
                 other.started_at,
                 other.name,
             )
+
+
+@given(st.lists(st.tuples(st.sampled_from([1.0, 2.0]), st.sampled_from("abc")), min_size=2, max_size=4), critical)
+def test_among_equals_the_oldest_goes_and_then_the_first_by_name(traits, available):
+    size = Size(800 // len(traits))
+    running = [Workload(key=str(key), name=name, started_at=at, size=size) for key, (at, name) in enumerate(traits)]
+    victim = decision(running, available).eviction.victim
+    assert (victim.started_at, victim.name) == min(traits)
+
+
+@pytest.mark.parametrize(("answer", "next_victim"), [("pdb_blocked", "low"), ("denied", "low"), ("failed", None)])
+def test_the_choice_moves_on_after_a_refusal_but_not_in_an_outage(answer, next_victim):
+    running = [Workload(key=name, name=name, priority=Priority(name), size=Size(300)) for name in ("batch", "low")]
+    seen = snapshot(running, 0)
+    state, first = decide(State(), seen, (), POLICY)
+    second = decide(state, seen, (Outcome(first.eviction.id, Result(answer)),), POLICY)[1]
+    assert first.eviction.victim.name == "batch"
+    assert (second.eviction and second.eviction.victim.name) == next_victim
 
 
 @many
