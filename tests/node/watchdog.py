@@ -54,7 +54,7 @@ class Watchdog:
     def holds(self) -> list[dict]:
         return items("pods", HERE, "--selector=watchdog.llmkube.dev/hold=true", "--field-selector=status.phase=Running")
 
-    def metric(self, name: str, **labels: str) -> float | None:
+    def metric(self, name: str, /, **labels: str) -> float | None:
         with build_opener(ProxyHandler({})).open(
             f"http://{self.pod()['status']['podIP']}:9090/metrics", None, 30
         ) as page:
