@@ -100,7 +100,7 @@ class ServiceConditions:
     def __init__(self, api: Api, workloads: Workloads, options: Options, clock: Clock) -> None:
         self._api, self._services, self._options, self._clock = api, workloads.services, options, clock
         self._facts: dict[ServiceKey, Facts] = {}
-        self._done: dict[ServiceKey, tuple[Facts, str]] = {}  # what it was last worked out from, and at which version
+        self._done: dict[ServiceKey, tuple[Facts | None, str]] = {}  # what it was last worked out from, and the version
         self.job = Job("service conditions", self._sync)
 
     def want(self, facts: dict[ServiceKey, Facts]) -> None:
@@ -130,6 +130,7 @@ class ServiceConditions:
 
     def _derive(self, key: ServiceKey, here: Condition) -> None:
         """Looks again after a write: an agent that saw nothing to change did not move the resourceVersion."""
+        self._done[key] = (None, "")  # a try that fails may have written, so the old facts no longer tell what is shown
         for attempt in range(MAX_ROUNDS):
             if not (service := self._api.find(key.path())):
                 return

@@ -170,6 +170,23 @@ def test_a_service_shows_its_block_though_another_writer_wipes_the_condition_fro
     scene.await_block()
 
 
+def test_a_service_returns_to_normal_though_the_write_of_critical_seemed_to_fail(scene, proxy):
+    def lose_the_answer(request, forward):
+        proxy.inject(refuse(500), lambda later: later.method == "GET" and "inferenceservices/batch" in later.url)
+        forward()
+
+    agent = scene.start_calm("--no-eviction-enabled")
+    agent.await_steps()
+    proxy.inject(lose_the_answer, lambda request: request.method == "PATCH" and "inferenceservices" in request.url)
+    scene.squeeze()
+    scene.node.await_shown("batch", "Critical")
+    scene.node.squeeze(30)
+    scene.node.await_shown(scene.batch, "Normal")
+    agent.await_steps()
+    proxy.heal()
+    scene.node.await_shown("batch", "Normal")
+
+
 def test_a_rotated_token_is_picked_up(scene, proxy, cluster, tmp_path):
     def revoke(request, forward):
         """The server would go on taking a revoked token from its cache for a while."""
