@@ -16,7 +16,7 @@ import psutil
 from agent.kube.api import path
 from agent.kube.objects import uid
 from benchmarks import pods
-from benchmarks.figures import Row, rss_mib
+from benchmarks.figures import Row
 from benchmarks.lab import Lab
 from benchmarks.processes import show_in_pod, sleeper
 from tests.rig.agent import RunningAgent
@@ -40,7 +40,7 @@ class Sample(NamedTuple):
 
 # Some 160 rounds lie between the two medians, so these catch 7 kB a round, or one of the others in fifty rounds.
 ALLOWED_GROWTH = Sample(rss=1.0, descriptors=2, threads=2, series=2)
-_TITLES = ("RSS in MiB", "descriptors", "threads", "metric series")
+_TITLES = ("anonymous RSS in MiB", "descriptors", "threads", "metric series")
 
 
 class _OnNode:
@@ -144,7 +144,9 @@ def _end(process: subprocess.Popen[bytes], entry: Path) -> None:
 
 def _sample(agent: RunningAgent) -> Sample:
     process = psutil.Process(agent.process.pid)
-    return Sample(rss_mib(process.pid)[0], process.num_fds(), process.num_threads(), len(agent.samples()))
+    memory = process.memory_info()
+    # Less file pages: the kernel may drop those at any time, which would hide a leak.
+    return Sample((memory.rss - memory.shared) / 2**20, process.num_fds(), process.num_threads(), len(agent.samples()))
 
 
 def _activity(title: str, agent: RunningAgent, minutes: float, rounds: int) -> Row:
