@@ -1,6 +1,6 @@
 """Keeps the evictions in step with the answers to them, and with what became of their victims."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from agent.policy.backoff import backoff_seconds
@@ -14,6 +14,8 @@ OVERDUE_SECONDS = 30.0
 # A request that got no answer may still be on its way. After this long with the victim untouched, it is not.
 UNSURE_SECONDS = 15.0
 REPEAT_SECONDS = 3600.0
+# Longer than any rule waits for memory to settle after an eviction.
+RECENT_SECONDS = 300.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +30,8 @@ class Ledger:
         return sum(now - each.at < policy.eviction_window for each in self.evictions) >= policy.max_evictions
 
     def is_repeat(self, workload: Workload, now: float) -> bool:
-        return any(
-            each.victim.group == workload.group and not each.forgotten and now - each.at < REPEAT_SECONDS
-            for each in self.evictions
-        )
+        latest = _latest(self.evictions).get(workload.group)
+        return latest is not None and _makes_a_repeat(latest, now)
 
 
 def inherited(eviction: Eviction, now: float) -> Eviction:
@@ -71,11 +71,23 @@ def settle(ledger: Ledger, snapshot: Snapshot, outcomes: Iterable[Outcome], poli
             elif eviction.id not in snapshot.inventory.unconfirmed:
                 undo(eviction, Result.FAILED)
         refusals = {key: each for key, each in refusals.items() if key in present and now < each.until + 60}
-    kept_seconds = max(REPEAT_SECONDS, policy.eviction_window)
-    kept = (
-        each for each in evictions.values() if each.blocking or each.stage != Stage.DONE or now - each.at < kept_seconds
-    )
-    return Ledger(tuple(kept), tuple(refusals.values()))
+    return Ledger(_still_needed(evictions.values(), now, policy), tuple(refusals.values()))
+
+
+def _still_needed(evictions: Collection[Eviction], now: float, policy: Policy) -> tuple[Eviction, ...]:
+    """One that is over and out of the budget matters only as its workload's latest."""
+    over = [each for each in evictions if each.stage == Stage.DONE and not each.blocking]
+    old = {each.id for each in over if now - each.at >= max(RECENT_SECONDS, policy.eviction_window)}
+    old -= {each.id for each in _latest(over).values() if _makes_a_repeat(each, now)}
+    return tuple(each for each in evictions if each.id not in old)
+
+
+def _latest(evictions: Iterable[Eviction]) -> dict[str, Eviction]:
+    return {each.victim.group: each for each in sorted(evictions, key=lambda each: each.at)}
+
+
+def _makes_a_repeat(eviction: Eviction, now: float) -> bool:
+    return not eviction.forgotten and now - eviction.at < REPEAT_SECONDS
 
 
 def _observed_stage(eviction: Eviction, victim: Workload | None, now: float) -> Stage | None:

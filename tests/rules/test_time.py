@@ -24,9 +24,9 @@ class Night:
         self.policy = Settings(eviction_enabled=True, node_name="node", **flags).policy()
         self.state, self.step, self.changes = State(), None, []
 
-    def at(self, now, *running, outsider=2):
+    def at(self, now, *running, outsider=2, ended=()):
         available = (64 - outsider) * GIB - sum(each.resident_bytes for each in running)
-        snapshot = Snapshot(now, Memory((Limit(HOST, 64 * GIB, available),)), Inventory(running))
+        snapshot = Snapshot(now, Memory((Limit(HOST, 64 * GIB, available),)), Inventory(running, ended=ended))
         asked = self.step and self.step.decision.eviction
         outcomes = (Outcome(asked.id, Result.ACCEPTED),) if asked else ()
         before = self.state
@@ -34,6 +34,14 @@ class Night:
         previous, self.step = self.step, Step(0, before, snapshot, outcomes, self.state, decision)
         self.changes += changes(previous, self.step, self.policy)
         return decision
+
+    def evict_batch(self, now, name="batch"):
+        """The eviction, with the night moved on until Normal has lasted."""
+        prod = pod("prod", 28)
+        eviction = self.at(now, prod, pod(name, 30, Priority.BATCH, key=str(now))).eviction
+        for seconds in (1, 31):
+            self.at(now + seconds, prod)
+        return eviction
 
     @property
     def waits(self):
@@ -61,6 +69,33 @@ def test_evictions_more_than_an_hour_apart_are_no_repeat():
         assert night.waits == [Wait.NORMAL]
         night.at(start + 31, prod)
         assert night.waits == []
+
+
+def test_an_evicted_workload_is_remembered_for_the_whole_hour():
+    night = Night()
+    assert not night.evict_batch(0).repeat
+    night.at(3598, pod("prod", 28))
+    assert night.evict_batch(3599).repeat
+
+
+def test_unblocking_forgets_the_earlier_evictions_too():
+    night = Night()
+    night.evict_batch(0)
+    second = night.evict_batch(100)
+    assert night.waits == [Wait.HEADROOM]
+    night.at(200, pod("prod", 28), ended=(second.id,))
+    assert not night.evict_batch(300).repeat
+
+
+def test_old_evictions_are_kept_only_while_they_can_make_a_repeat():
+    night = Night(respawn_policy="normal")
+    _, latest, deleted = night.evict_batch(0), night.evict_batch(100), night.evict_batch(200, "deleted")
+    night.at(599, pod("prod", 28), ended=(deleted.id,))
+    assert len(night.state.ledger.evictions) == 3, "all are still in the budget"
+    night.at(800, pod("prod", 28))
+    assert [each.id for each in night.state.ledger.evictions] == [latest.id]
+    night.at(3700, pod("prod", 28))
+    assert not night.state.ledger.evictions
 
 
 def test_a_victim_that_overstays_is_reported_and_the_choice_is_made_without_it():
