@@ -40,16 +40,16 @@ class Release:
 
         return until(scheduled, "the agent's pod")
 
-    def agent_kubeconfig(self):
-        """With a token bound to the agent's pod, as the kubelet would mount."""
+    def agent_kubeconfig(self, bound=True):
+        """A token that is bound to the agent's pod, as the kubelet's is, ends when an upgrade replaces that pod."""
         pod = self.agent_pod()
-        bound = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]}
+        spec = {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]}} if bound else {}
         where = path("v1", "serviceaccounts", self.namespace, pod["spec"]["serviceAccountName"], "token")
-        token = self.cluster.api.request("POST", where, {"spec": {"boundObjectRef": bound}})["status"]["token"]
+        token = self.cluster.api.request("POST", where, {"spec": spec})["status"]["token"]
         return self.cluster.write_kubeconfig(f"{self.node.name}.conf", {"token": token})
 
-    def agent_api(self):
-        return Api(str(self.agent_kubeconfig()))
+    def agent_api(self, bound=True):
+        return Api(str(self.agent_kubeconfig(bound)))
 
     def run_agent(self, start_agent):
         """The real agent, with the pod's settings and token, on the node's fixture trees."""

@@ -51,7 +51,7 @@ def test_only_eviction_brings_the_right_to_evict(release):
         return [may(agent, *each, release.namespace) for each in wanted]
 
     release.install()
-    agent = release.agent_api()
+    agent = release.agent_api(bound=False)
     until(lambda: may(agent, "watch", "pods", ""), "the agent's role")
     assert rights() == [False] * 3
     release.install(EVICTION_ON)
