@@ -6,8 +6,9 @@ import threading
 from pathlib import Path
 
 import structlog
-from pydantic import TypeAdapter
 
+from agent.formats.codec import encode, validate
+from agent.formats.eviction_v1 import EvictionV1
 from agent.jobs import WHEN_WOKEN, Job
 from agent.policy.decide import Step
 from agent.policy.errors import UserError
@@ -19,7 +20,6 @@ FILE_NAME, FORMAT_VERSION = "state.json", 1
 FLUSH_SECONDS = 0.01
 
 log = structlog.get_logger()
-_EVICTIONS = TypeAdapter(tuple[Eviction, ...])
 
 
 def read_evictions(folder: str | Path) -> tuple[Eviction, ...]:
@@ -28,7 +28,7 @@ def read_evictions(folder: str | Path) -> tuple[Eviction, ...]:
         document = json.loads(path.read_bytes())
         if document["version"] != FORMAT_VERSION:
             raise ValueError(f"format version {document['version']!r} is not known to this release")
-        return _EVICTIONS.validate_python(document["evictions"])
+        return tuple(validate(EvictionV1, stored).load() for stored in document["evictions"])
     except FileNotFoundError:
         return ()
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -67,11 +67,11 @@ class StateFile:
     def _write(self) -> float:
         wanted = self._wanted
         if wanted != self._written:
-            document = {"version": FORMAT_VERSION, "evictions": _EVICTIONS.dump_python(wanted)}
+            document = {"version": FORMAT_VERSION, "evictions": list(map(EvictionV1.of, wanted))}
             partial = self._path.with_suffix(f".{os.getpid()}.tmp")
             try:
                 # No fsync: it can take seconds under pressure, and a file that a power cut spoils is survived.
-                partial.write_text(json.dumps(document, indent=1))
+                partial.write_text(encode(document, indent=1))
                 partial.replace(self._path)
             except OSError as error:
                 raise UserError(f"cannot write {self._path}: {error.strerror}") from None

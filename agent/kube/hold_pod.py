@@ -4,8 +4,8 @@ import json
 import math
 from dataclasses import replace
 
-from pydantic import TypeAdapter
-
+from agent.formats.codec import encode, validate
+from agent.formats.eviction_v1 import EvictionV1
 from agent.kube.objects import is_terminating
 from agent.kube.options import Options
 from agent.policy.eviction import Eviction
@@ -19,13 +19,11 @@ FORMAT_VERSION = 1
 PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 NOBODY = 65532
 
-_EVICTION = TypeAdapter(Eviction)
-
 
 def hold_pod(eviction: Eviction, selector: Json, generation: int, owner: Json | None, options: Options) -> Json:
     """The name follows from the victim, so of two agents that choose it at once only one can go on."""
     victim = eviction.victim
-    record = _EVICTION.dump_python(replace(eviction, hold=replace(eviction.hold, placed=True)))
+    record = EvictionV1.of(replace(eviction, hold=replace(eviction.hold, placed=True)))
     term = {"labelSelector": selector, "namespaces": [victim.namespace], "topologyKey": TOPOLOGY_KEY}
     container = {
         "name": "hold",
@@ -44,7 +42,7 @@ def hold_pod(eviction: Eviction, selector: Json, generation: int, owner: Json | 
         "metadata": {
             "name": f"llmkube-hold-{digest(victim.key)}-{generation}",
             "labels": {HOLD_LABEL: "true", WORKLOAD_LABEL: digest(victim.group)},
-            "annotations": {RECORD_ANNOTATION: json.dumps({"version": FORMAT_VERSION, "eviction": record})},
+            "annotations": {RECORD_ANNOTATION: encode({"version": FORMAT_VERSION, "eviction": record})},
             "ownerReferences": [owner] if owner else [],
         },
         "spec": {
@@ -75,7 +73,7 @@ def record_of(hold: Json) -> Eviction | None:
     """None if this release cannot read it."""
     try:
         document = json.loads(hold["metadata"]["annotations"][RECORD_ANNOTATION])
-        return _EVICTION.validate_python(document["eviction"]) if document["version"] == FORMAT_VERSION else None
+        return validate(EvictionV1, document["eviction"]).load() if document["version"] == FORMAT_VERSION else None
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
 
