@@ -5,7 +5,8 @@ from typing import Protocol
 
 from agent.jobs import Job
 from agent.policy.decide import Step
-from agent.policy.eviction import Eviction, Outcome
+from agent.policy.ledger import Attempt, Block
+from agent.policy.outcome import Outcome
 from agent.policy.snapshot import Inventory
 
 
@@ -17,8 +18,8 @@ class Backend(Protocol):
     def inventory(self) -> Inventory:
         """The workloads, from what is known already. It never waits."""
 
-    def evict(self, eviction: Eviction, is_still_needed: Callable[[], bool]) -> Outcome:
-        """Checks the victim again, blocks it and stops it. Only the evictor calls this, and it may wait."""
+    def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
+        """Checks the victim again, sets its block and stops it. Only the evictor calls this, and it may wait."""
 
     def follow(self, step: Step) -> None:
         """Takes note of the new state, for its jobs to act on. It never waits."""

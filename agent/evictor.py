@@ -2,18 +2,20 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+
+import structlog
 
 from agent.backend import Backend
 from agent.jobs import WHEN_WOKEN, Clock, Job
 from agent.policy.config import Policy
-from agent.policy.decide import Decision
-from agent.policy.eviction import Eviction, Outcome
+from agent.policy.decide import Step
+from agent.policy.errors import UserError
+from agent.policy.ledger import Attempt, Block, Ledger
+from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Memory
-from agent.policy.trigger import trouble
+from agent.policy.trigger import is_still_needed
 
-# A decision older than this is checked against the latest reading before it is carried out.
-FRESH_SECONDS = 1.0
+log = structlog.get_logger()
 
 
 class Evictor:
@@ -27,39 +29,42 @@ class Evictor:
         on_outcome: Callable[[], None],
         clock: Clock,
     ) -> None:
-        self._backend, self._policy, self._memory, self._clock = backend, policy, memory, clock
-        self._before_acting, self._on_outcome = before_acting, on_outcome
-        self._requests: deque[tuple[Eviction, bool]] = deque()
+        self._backend = backend
+        self._policy = policy
+        self._memory = memory
+        self._before_acting = before_acting
+        self._on_outcome = on_outcome
+        self._clock = clock
+        self._ledger = Ledger()
+        self._requests: deque[tuple[Attempt, Block | None]] = deque()
         self._outcomes: deque[Outcome] = deque()
         self.job = Job("evictor", self._work)
 
-    def submit(self, decision: Decision) -> None:
+    def submit(self, step: Step) -> None:
+        self._ledger = step.state.ledger
         # The rules already ask for nothing in a dry run. This holds even if they are wrong.
-        if not self._policy.may_act:
-            return
-        self._requests.extend((each, True) for each in decision.respawns)
-        if decision.eviction:
-            self._requests.append((decision.eviction, False))
-        if self._requests:
+        if step.decision.attempts and self._policy.may_act:
+            self._requests.extend((attempt, self._ledger.block(attempt.id)) for attempt in step.decision.attempts)
             self.job.wake()
 
     def outcomes(self) -> tuple[Outcome, ...]:
         return tuple(self._outcomes.popleft() for _ in range(len(self._outcomes)))
 
     def _work(self) -> float:
-        while self._requests:
-            eviction, is_respawn = self._requests.popleft()
-            outcome = self._carry_out(eviction, is_respawn)
-            # A respawn that could not be stopped is asked for again at the next step; waking now would spin.
-            self._outcomes.append(replace(outcome, respawn=is_respawn))
-            if not is_respawn:
-                self._on_outcome()
-        return WHEN_WOKEN
+        if self._requests:
+            self._outcomes.append(self._carry_out(*self._requests.popleft()))
+            self._on_outcome()
+        return 0.0 if self._requests else WHEN_WOKEN
 
-    def _carry_out(self, eviction: Eviction, is_respawn: bool) -> Outcome:
-        def is_still_needed() -> bool:
-            is_fresh = self._clock() - eviction.at < FRESH_SECONDS
-            return is_fresh or is_respawn or trouble(self._memory(), self._policy)[0] is not None
+    def _carry_out(self, attempt: Attempt, block: Block | None) -> Outcome:
+        """Every attempt gets an outcome. After an error, only the victim can show how far the request got."""
+        try:
+            self._before_acting()
+            return self._backend.stop(attempt, block, lambda: self._is_still_needed(attempt))
+        except Exception as error:
+            if not isinstance(error, UserError):
+                log.exception("stop_failed", message=f"the request to stop {attempt.victim.title} failed")
+            return Outcome(attempt.id, Result.UNKNOWN, str(error) or type(error).__name__)
 
-        self._before_acting()
-        return self._backend.evict(eviction, is_still_needed)
+    def _is_still_needed(self, attempt: Attempt) -> bool:
+        return is_still_needed(attempt, self._ledger, self._memory(), self._clock(), self._policy)

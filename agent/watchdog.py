@@ -29,10 +29,17 @@ class Watchdog:
         interval: float,
         clock: Clock,
     ) -> None:
-        self._sampler, self._backend, self._evictor = sampler, backend, evictor
-        self._remember, self._reporters = remember, reporters
-        self._policy, self._state, self._interval, self._clock = policy, state, interval, clock
-        self._tick, self._next_tick_at = 0, 0.0
+        self._sampler = sampler
+        self._backend = backend
+        self._evictor = evictor
+        self._remember = remember
+        self._reporters = reporters
+        self._policy = policy
+        self._state = state
+        self._interval = interval
+        self._clock = clock
+        self._tick = 0
+        self._next_tick_at = 0.0
         self._is_nudged = False
         self._turned_at = clock()
         self.latest: Step | None = None
@@ -40,8 +47,8 @@ class Watchdog:
 
     def nudge(self) -> None:
         """An outcome has come, or the workloads have changed. On a calm node that can wait for the tick."""
-        step = self.latest
-        if step and (step.decision.trigger or step.snapshot.inventory.stale or self._has_open_eviction()):
+        step, ledger = self.latest, self._state.ledger
+        if step and (step.decision.trigger or step.snapshot.inventory.stale or ledger.attempts or ledger.blocks):
             self._is_nudged = True
             self.job.wake()
 
@@ -52,7 +59,8 @@ class Watchdog:
     def _turn(self) -> float:
         now = self._turned_at = self._clock()
         if now >= self._next_tick_at:
-            self._tick, self._next_tick_at = self._tick + 1, now + self._interval
+            self._tick += 1
+            self._next_tick_at = now + self._interval
             self._step()
         elif self._is_nudged or not self.latest or is_news(self.latest, self._sampler.poll(), now, self._policy):
             self._step()
@@ -66,11 +74,8 @@ class Watchdog:
         self._state, decision = decide(before, snapshot, outcomes, self._policy)
         previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)
         self._remember(self.latest)
-        self._evictor.submit(decision)
+        self._evictor.submit(self.latest)
         self._backend.follow(self.latest)
         news = changes(previous, self.latest, self._policy)
         for report in self._reporters:
             report(self.latest, news)
-
-    def _has_open_eviction(self) -> bool:
-        return any(each.in_flight or each.blocking for each in self._state.ledger.evictions)

@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from agent import version
 from agent.backend import Backend
 from agent.evictor import Evictor
+from agent.formats.record import Header
 from agent.host.backend import HostBackend
 from agent.host.unblock import Requests
 from agent.jobs import Clock, Job, dead_jobs, steady_clock
@@ -24,7 +25,6 @@ from agent.policy.ledger import Ledger
 from agent.policy.snapshot import Memory, Snapshot
 from agent.report.metrics import Metrics
 from agent.report.recorder import Recorder
-from agent.report.records import Header
 from agent.report.server import Response, Server, verdict
 from agent.report.status import status
 from agent.settings import Settings
@@ -51,7 +51,7 @@ class Agent:
         self._jobs = [self.server.job]
         self._recorder = self._record() if settings.record_dir else None
         self._state_file = StateFile(settings.state_dir) if settings.state_dir else None
-        state = State(ledger=Ledger(self._state_file.load(self._clock()) if self._state_file else ()))
+        state = State(ledger=self._state_file.load(self._clock()) if self._state_file else Ledger())
         use_proc_root(settings.proc_root)
         cgroups = Cgroups(settings.cgroup_root)
         self._requests: Requests | None = None
@@ -119,7 +119,7 @@ class Agent:
         return recorder
 
     def _on_host(self, cgroups: Cgroups, state: State) -> tuple[Backend, Sizer]:
-        self._requests = Requests(self._settings.state_dir, state.ledger.evictions, self._nudge)
+        self._requests = Requests(self._settings.state_dir, state.ledger, self._nudge)
         backend = HostBackend(
             entries=[each.entry() for each in self._settings.workloads],
             discover=self._settings.discover,

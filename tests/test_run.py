@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from agent.policy.eviction import Skip
+from agent.policy.reasons import Skip
 from tests.rig.command import command, refusal
 from tests.rig.kernel import GIB, Kernel
 from tests.rig.waiting import free_port, until

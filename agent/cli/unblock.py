@@ -13,7 +13,7 @@ from agent.policy.errors import UserError
 from agent.policy.text import printable
 from agent.report.client import NoAgentError, fetch_status, local_url
 from agent.settings import Settings
-from agent.state_file import read_evictions
+from agent.state_file import read_ledger
 
 # A live agent takes a quarter of a second, unless its node is thrashing.
 ANSWER_SECONDS, STOPPED_AGENT_SECONDS = 10.0, 2.0
@@ -65,7 +65,7 @@ def _through_state_dir(name: str, state_dir: str) -> int:
         raise UserError(f"the state directory {state_dir} does not exist")
 
     def blocks() -> dict[str, str]:
-        return {each.id: each.victim.name for each in read_evictions(state_dir) if each.blocking}
+        return {block.id: block.victim.name for block in read_ledger(state_dir).blocks}
 
     ids = {key for key, blocked in blocks().items() if blocked == name}
     if not ids:

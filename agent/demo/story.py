@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from agent.demo.stage import POLICIES, Stage, StoryError
 from agent.policy.changes import Change, Kind
-from agent.policy.eviction import Skip
+from agent.policy.reasons import Skip
 
 
 def tell(stage: Stage) -> None:

@@ -10,7 +10,7 @@ from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
 from agent.kube.hold_pod import hold_pod
 from agent.kube.holds import owner_reference
 from agent.kube.options import Options
-from agent.policy.eviction import Eviction
+from agent.policy.ledger import Block
 from agent.policy.pods import MANAGED_LABEL
 from agent.policy.workload import Workload
 
@@ -72,8 +72,8 @@ def _check_hold(api: Api, options: Options) -> Iterator[Finding]:
                 "hold", Verdict.WARN, message, "create it and allow the agent to get it, or drop --hold-owner"
             )
     victim = Workload(key=secrets.token_hex(), name="doctor", namespace=namespace)
-    eviction = Eviction(id=victim.key, victim=victim, at=0, grace_seconds=1)
-    pod = hold_pod(eviction, {"matchLabels": {"app": victim.name}}, 0, owner, options)
+    block = Block(id=victim.key, victim=victim, at=0, enforced_since=0)
+    pod = hold_pod(block, None, {"matchLabels": {"app": victim.name}}, 0, owner, options)
     try:
         api.request("POST", path("v1", "pods", namespace), pod, query={"dryRun": "All"})
     except ApiError as error:

@@ -9,12 +9,12 @@ from agent.doctor.finding import Finding, Verdict, fail_if
 from agent.host.signals import send
 from agent.node.processes import UNREADABLE
 from agent.policy.config import Mode, Policy
-from agent.policy.eviction import Skip
 from agent.policy.explain import SKIPS, notes
 from agent.policy.guard import guard
 from agent.policy.ledger import Ledger
 from agent.policy.level import watched_limits
 from agent.policy.pods import MANAGED_LABEL
+from agent.policy.reasons import Skip
 from agent.policy.selector import select
 from agent.policy.snapshot import Snapshot
 from agent.settings import Settings

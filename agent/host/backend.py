@@ -14,9 +14,10 @@ from agent.jobs import Clock, Job
 from agent.node.files import ReadError, read
 from agent.node.processes import can_see_others
 from agent.policy.decide import Step
-from agent.policy.eviction import Eviction, Outcome, Result
+from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.level import Level
 from agent.policy.matching import Entry
+from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Inventory, Memory
 from agent.policy.workload import Workload
 
@@ -50,7 +51,7 @@ class HostBackend:
         self._stopper = Stopper(self._forest, memory, on_change, clock)
         self._scanned: list[Tree] = []
         self._offered: dict[str, Tree] = {}
-        self._evictions: tuple[Eviction, ...] = ()
+        self._ledger = Ledger()
         self._alert = False
         self._scanner = Job("process scan", self._scan)
         self._scan()
@@ -67,8 +68,8 @@ class HostBackend:
         ]
         self._offered = {tree.workload.key: tree for tree in (*running, *stopping)}
         # A block ends with the config entry that it was for.
-        orphaned = (e for e in self._evictions if e.victim.group.startswith("entry:") and not e.forgotten)
-        ended = (*(each.id for each in orphaned if each.victim.group not in self._groups), *self._requests.ended)
+        configured = [entry for entry in self._ledger.history if entry.victim.group.startswith("entry:")]
+        ended = (*(entry.id for entry in configured if entry.victim.group not in self._groups), *self._requests.ended)
         return Inventory(tuple(tree.workload for tree in self._offered.values()), ended=ended)
 
     def measure(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], str]:
@@ -85,10 +86,10 @@ class HostBackend:
                 if found := _CGROUP.search(content.decode(errors="surrogateescape")):
                     yield workload.key, self._cgroup_root + (found[1] or found[2])
 
-    def evict(self, eviction: Eviction, is_still_needed: Callable[[], bool]) -> Outcome:
-        victim = eviction.victim
+    def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
+        victim = attempt.victim
         if any(each.workload.key == victim.key for each in self._stopper.stopping()):
-            return Outcome(eviction.id, Result.CANCELLED, "it is stopping already")
+            return Outcome(attempt.id, Result.CANCELLED, "it is stopping already")
         known = self._offered.get(victim.key)
         tree = self._forest.reread(known) if known else None
         if (
@@ -97,19 +98,19 @@ class HostBackend:
             or (tree.workload.group, tree.workload.runtime) != (victim.group, victim.runtime)
         ):
             self._scanner.wake()
-            return Outcome(eviction.id, Result.CANCELLED, "it has exited or changed")
+            return Outcome(attempt.id, Result.CANCELLED, "it has exited or changed")
         if not is_still_needed():
-            return Outcome(eviction.id, Result.CANCELLED, "memory has recovered")
+            return Outcome(attempt.id, Result.CANCELLED, "memory has recovered")
         try:
-            self._stopper.stop(tree, eviction.grace_seconds)
+            self._stopper.stop(tree, attempt.grace_seconds)
         except PermissionError as error:
-            return Outcome(eviction.id, Result.DENIED, str(error))
-        return Outcome(eviction.id, Result.ACCEPTED, f"{victim.title} ({victim.instance})")
+            return Outcome(attempt.id, Result.DENIED, str(error))
+        return Outcome(attempt.id, Result.ACCEPTED)
 
     def follow(self, step: Step) -> None:
-        self._evictions = step.state.ledger.evictions
-        self._requests.follow(self._evictions)
-        alert = step.state.pressure.level > Level.NORMAL or any(each.blocking for each in self._evictions)
+        self._ledger = step.state.ledger
+        self._requests.follow(self._ledger)
+        alert = step.state.pressure.level > Level.NORMAL or bool(self._ledger.blocks)
         if alert != self._alert and not step.decision.eviction:  # a scan would compete with the eviction
             self._alert = alert
             self._scanner.wake()

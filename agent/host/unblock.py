@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent.jobs import WHEN_WOKEN, Job
 from agent.policy.errors import UserError
-from agent.policy.eviction import Eviction
+from agent.policy.ledger import Ledger
 from agent.policy.text import digest
 
 POLL_SECONDS = 0.25
@@ -33,8 +33,10 @@ def request(folder: Path, eviction_id: str) -> None:
 class Requests:
     """The agent's side. It has a thread of its own, since a disk may hang."""
 
-    def __init__(self, state_dir: str, evictions: tuple[Eviction, ...], on_change: Callable[[], None]) -> None:
-        self._state_dir, self._evictions, self._on_change = state_dir, evictions, on_change
+    def __init__(self, state_dir: str, ledger: Ledger, on_change: Callable[[], None]) -> None:
+        self._state_dir = state_dir
+        self._ledger = ledger
+        self._on_change = on_change
         self._temporary: tempfile.TemporaryDirectory[str] | None = None  # it goes when the agent exits
         self.folder: Path | None = None
         self.ended: tuple[str, ...] = ()
@@ -42,27 +44,28 @@ class Requests:
         # Before the first step, or that would stop a workload that was unblocked while no agent ran.
         self.job.turn()
 
-    def follow(self, evictions: tuple[Eviction, ...]) -> None:
-        if evictions != self._evictions:
-            self._evictions = evictions
+    def follow(self, ledger: Ledger) -> None:
+        before, self._ledger = self._ledger, ledger
+        if (before.blocks, before.history) != (ledger.blocks, ledger.history):
             self.job.wake()
 
     def _read(self) -> float:
-        if not (self._evictions or self._state_dir):
+        ledger = self._ledger
+        if not (ledger.entries or self._state_dir):
             return WHEN_WOKEN
         try:
             self.folder = folder = self._private_folder()
             names = set(os.listdir(folder))
-            known = {digest(each.id): each for each in self._evictions}
+            known = {digest(entry.id): entry.id for entry in ledger.entries}
             # A request stays as long as its eviction does, in case the agent dies before it has saved its state.
             for name in names - known.keys():
                 (folder / name).unlink()
         except OSError as error:
             raise UserError(f"`unblock` cannot work: {error}") from None
-        self.ended = tuple(each.id for name, each in known.items() if name in names and not each.forgotten)
-        if self.ended:
+        self.ended = tuple(eviction_id for name, eviction_id in known.items() if name in names)
+        if any(map(ledger.block, self.ended)):
             self._on_change()
-        return POLL_SECONDS if any(each.blocking for each in known.values()) else WHEN_WOKEN
+        return POLL_SECONDS if ledger.blocks else WHEN_WOKEN
 
     def _private_folder(self) -> Path:
         if self._state_dir:

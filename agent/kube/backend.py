@@ -5,21 +5,22 @@ from dataclasses import replace
 
 from agent.jobs import Clock, Job
 from agent.kube.api import Api
-from agent.kube.blocks import Blocks
 from agent.kube.conditions import PodConditions
 from agent.kube.events import Events
 from agent.kube.evict import evict
+from agent.kube.hold_keeper import HoldKeeper
 from agent.kube.holds import Holds
-from agent.kube.objects import service_of_workload
+from agent.kube.objects import services_in
 from agent.kube.options import Options
 from agent.kube.services import MAX_WATCHES
 from agent.kube.victims import Victims
-from agent.kube.workloads import Workloads, node_mirror
+from agent.kube.workloads import Workloads, node_pod_cache
 from agent.policy.changes import Change
 from agent.policy.conditions import of_node
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.eviction import Eviction, Outcome
+from agent.policy.ledger import Attempt, Block
+from agent.policy.outcome import Outcome
 from agent.policy.snapshot import Inventory
 
 REQUEST_SECONDS = 5.0
@@ -30,35 +31,37 @@ class KubeBackend:
         """Raises a UserError if the cluster cannot be reached."""
         api = Api(options.kubeconfig or None, timeout=REQUEST_SECONDS, connections=MAX_WATCHES + 16)
         options = replace(options, hold_namespace=options.hold_namespace or api.namespace)
-        self._options, self._policy, self._clock = options, policy, clock
+        self._options = options
+        self._policy = policy
+        self._clock = clock
         # The evictor has a connection of its own, kept open, so that it never waits for a handshake.
         self._urgent = Api(options.kubeconfig or None, timeout=REQUEST_SECONDS, connections=2)
         self._workloads = Workloads(api, options, on_change, clock)
-        self._mirrors = [self._workloads.pods]
+        self._caches = [self._workloads.pods]
         if options.namespace not in ("", options.hold_namespace):
-            self._mirrors.append(node_mirror(api, options, options.hold_namespace, on_change))
-        self._holds = Holds(api, self._mirrors[-1], options, clock)
-        self._blocks = Blocks(api, self._holds, self._workloads.services, options, clock)
+            self._caches.append(node_pod_cache(api, options, options.hold_namespace, on_change))
+        self._holds = Holds(api, self._caches[-1], options, clock)
+        self._keeper = HoldKeeper(api, self._holds, self._workloads.services, options, clock)
         self._conditions = PodConditions(api, self._workloads, self._holds, options, clock)
         self._events = Events(api, self._workloads.services, options.node_name)
         self._victims = Victims(api, self._workloads, options, policy, clock)
         self._readiness = Job("eviction connection", self._stay_ready)
-        for mirror in self._mirrors:
-            mirror.load()
+        for cache in self._caches:
+            cache.load()
         self._workloads.job.turn()
         if policy.may_act:
             self._readiness.turn()
 
     @property
     def jobs(self) -> list[Job]:
-        reading = [*(mirror.job for mirror in self._mirrors), *self._workloads.services.jobs, self._workloads.job]
+        reading = [*(cache.job for cache in self._caches), *self._workloads.services.jobs, self._workloads.job]
         reporting = [self._conditions.job, self._conditions.services.job, self._events.job]
-        acting = [self._blocks.job, self._victims.job, self._readiness]
+        acting = [self._keeper.job, self._victims.job, self._readiness]
         return reading + reporting + (acting if self._policy.may_act else [])
 
     def inventory(self) -> Inventory:
         inventory = self._workloads.inventory()
-        failure = self._mirrors[-1].failure
+        failure = self._caches[-1].failure
         stray = [
             f"hold {pod['metadata']['name']} is left alone until it expires: {why}"
             for pod, record in self._holds.on_node()
@@ -68,19 +71,21 @@ class KubeBackend:
         inventory = replace(inventory, stale=stale, notes=(*inventory.notes, *stray))
         if not self._policy.may_act:
             return inventory
-        return self._blocks.add_to(self._victims.add_to(inventory))
+        evicted = self._keeper.evicted
+        ended, unwanted = tuple(sorted(evicted.ended)), tuple(evicted.unwanted)
+        return self._victims.add_to(replace(inventory, found=self._holds.found(), ended=ended, unwanted=unwanted))
 
-    def evict(self, eviction: Eviction, is_still_needed: Callable[[], bool]) -> Outcome:
-        return evict(self._urgent, self._workloads, self._holds, eviction, is_still_needed, self._clock)
+    def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
+        return evict(self._urgent, self._workloads, self._holds, attempt, block, is_still_needed, self._clock)
 
     def follow(self, step: Step) -> None:
-        evictions = step.state.ledger.evictions
-        self._workloads.also_wanted = frozenset(key for each in evictions if (key := service_of_workload(each.victim)))
-        self._victims.follow(evictions)
-        self._blocks.follow(evictions)
+        ledger = step.state.ledger
+        self._workloads.also_wanted = services_in(ledger)
+        self._victims.follow(ledger)
+        self._keeper.follow(ledger)
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:
-        self._conditions.want(of_node(self._options.node_name, step, self._policy), step.state.ledger.evictions)
+        self._conditions.want(of_node(self._options.node_name, step, self._policy), step.state.ledger)
         self._events.report(step, changes)
 
     def _stay_ready(self) -> float:

@@ -1,6 +1,8 @@
 """Writes the MemoryPressure condition on this node's pods and holds, and from those on their InferenceServices."""
 
+from collections.abc import Iterable
 from itertools import chain
+from typing import NamedTuple
 
 from agent.jobs import WHEN_WOKEN, Clock, Job
 from agent.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError, for_each, path
@@ -16,12 +18,13 @@ from agent.kube.objects import (
     pod_path,
     service_of_pod,
     service_of_workload,
+    services_in,
     uid,
 )
 from agent.kube.options import Options
 from agent.kube.workloads import Workloads
 from agent.policy.conditions import CALM, TYPE, Condition, of_block, worst
-from agent.policy.eviction import Eviction, Stage
+from agent.policy.ledger import Ledger
 from agent.policy.pods import SERVICE_LABEL, Json
 from agent.policy.text import digest
 
@@ -31,55 +34,65 @@ PODS_PER_PAGE = "25"
 Facts = frozenset[tuple[str, Condition]]  # what this node's pods and holds of one service show, by UID
 
 
+class _Target(NamedTuple):
+    pod: Json
+    condition: Condition
+    service: ServiceKey | None
+
+
 class PodConditions:
     """Runs when the wanted state changes, and once a tick in case someone else has changed what is shown."""
 
     def __init__(self, api: Api, workloads: Workloads, holds: Holds, options: Options, clock: Clock) -> None:
-        self._api, self._workloads, self._holds, self._options, self._clock = api, workloads, holds, options, clock
-        self._wanted: tuple[Condition, tuple[Eviction, ...]] | None = None
+        self._api = api
+        self._workloads = workloads
+        self._holds = holds
+        self._options = options
+        self._clock = clock
+        self._wanted: tuple[Condition, Ledger] | None = None
         self._written: dict[str, tuple[str, Json]] = {}  # until the watch shows it: the version before, and our write
         self.services = ServiceConditions(api, workloads, options, clock)
         self.job = Job("pod conditions", self._sync)
 
-    def want(self, node: Condition, evictions: tuple[Eviction, ...]) -> None:
-        if self._wanted != (node, evictions):
-            self._wanted = (node, evictions)
+    def want(self, node: Condition, ledger: Ledger) -> None:
+        if self._wanted != (node, ledger):
+            self._wanted = (node, ledger)
             self.job.wake()
 
     def _sync(self) -> float:
         if not (wanted := self._wanted):
             return WHEN_WOKEN
-        node, evictions = wanted
-        if any(each.stage == Stage.REQUESTED for each in evictions):
+        node, ledger = wanted
+        if ledger.is_requesting:
             return 0.1  # the eviction goes first
+        targets = [_Target(pod, node, service_of_pod(pod)) for pod in self._workloads.managed_pods() if is_running(pod)]
         # A hold shows Evicted only once the eviction was accepted, and every agent can read that.
-        blocks = {each.id: each for each in evictions if each.blocking and each.accepted}
-        holds = [(pod, each.id, service_of_workload(each.victim)) for pod, each in self._holds.on_node() if each]
-        targets = [
-            (pod, of_block(self._options.node_name, blocks[id_]), key) for pod, id_, key in holds if id_ in blocks
-        ]
-        targets += [(pod, node, service_of_pod(pod)) for pod in self._workloads.managed_pods() if is_running(pod)]
-        self._written = {uid(pod): self._written[uid(pod)] for pod, _, _ in targets if uid(pod) in self._written}
+        blocks = {block.id: block for block in ledger.blocks_in_force}
+        idle_holds = []
+        for pod, record in self._holds.on_node():
+            if record:
+                block = blocks.get(record.blocks[0].id)
+                service = service_of_workload(record.blocks[0].victim)
+                if block:
+                    targets.insert(0, _Target(pod, of_block(self._options.node_name, block), service))
+                else:
+                    idle_holds.append(_Target(pod, CALM, service))
+        keys = {uid(target.pod) for target in targets}
+        self._written = {key: write for key, write in self._written.items() if key in keys}
         try:
-            for_each((each for each in targets if self._wanted is wanted), lambda each: self._write(*each[:2]))
+            for_each((target for target in targets if self._wanted is wanted), self._write)
         finally:
-            facts: dict[ServiceKey, Facts] = {
-                key: frozenset() for each in evictions if (key := service_of_workload(each.victim))
-            }
-            shown = [(key, uid(pod), _parse(self._shown(pod))) for pod, _, key in targets]
+            shown = [target._replace(condition=_parse(self._shown(target.pod))) for target in targets]
             # A lifted hold shows Evicted until it is deleted, so its going is a change too.
-            shown += [(key, uid(pod), CALM) for pod, id_, key in holds if id_ not in blocks]
-            for key, pod_uid, each in shown:
-                if key:
-                    facts[key] = facts.get(key, frozenset()) | {(pod_uid, each)}
-            self.services.want(facts)
+            self.services.want(_by_service([*shown, *idle_holds], services_in(ledger)))
         return self._options.memory_watchdog_interval
 
     def _shown(self, pod: Json) -> Json:
         version, written = self._written.get(uid(pod), ("", {}))
         return written if version == pod["metadata"]["resourceVersion"] else condition(pod, TYPE)
 
-    def _write(self, pod: Json, wanted: Condition) -> None:
+    def _write(self, target: _Target) -> None:
+        pod, wanted = target.pod, target.condition
         shown = self._shown(pod)
         if _parse(shown) == wanted:
             return
@@ -161,6 +174,14 @@ class ServiceConditions:
         holds = self._api.items(holds_path, labelSelector=f"{WORKLOAD_LABEL}={digest(key.group)}", limit=PODS_PER_PAGE)
         alive = chain(filter(is_running, pods), (each for each in holds if is_hold(each) and not has_finished(each)))
         return worst(_parse(condition(each, TYPE)) for each in alive)
+
+
+def _by_service(targets: Iterable[_Target], also: Iterable[ServiceKey]) -> dict[ServiceKey, Facts]:
+    facts: dict[ServiceKey, Facts] = dict.fromkeys(also, frozenset())
+    for pod, shown, service in targets:
+        if service:
+            facts[service] = facts.get(service, frozenset()) | {(uid(pod), shown)}
+    return facts
 
 
 def _parse(shown: Json) -> Condition:

@@ -10,9 +10,9 @@ from agent.kube.objects import format_time, service_of_workload, uid
 from agent.kube.services import Services
 from agent.policy.changes import Change, Kind
 from agent.policy.decide import Step
-from agent.policy.eviction import Skip, Stage
 from agent.policy.level import Level
 from agent.policy.pods import Json
+from agent.policy.reasons import Skip
 from agent.policy.workload import Workload
 
 REASONS = {
@@ -36,7 +36,7 @@ class Events:
         self.job = Job("events", self._send)
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:
-        self._is_evicting = any(each.stage == Stage.REQUESTED for each in step.state.ledger.evictions)
+        self._is_evicting = step.state.ledger.is_requesting
         for change in changes:
             is_start = change.kind == Kind.LEVEL and not self._has_begun and _is_good_news(change, step)
             if change.kind in REASONS and change.skip != Skip.IN_PROGRESS and not is_start:

@@ -11,7 +11,8 @@ from agent.kube.api import Api, ApiError
 from agent.kube.holds import Holds
 from agent.kube.objects import is_running, service_of_pod, uid
 from agent.kube.workloads import Workloads
-from agent.policy.eviction import Eviction, Hold, Outcome, Result
+from agent.policy.ledger import Attempt, Block
+from agent.policy.outcome import Hold, Outcome, Result
 from agent.policy.pods import Json, is_managed
 from agent.policy.workload import Workload
 
@@ -27,28 +28,36 @@ class _Stop(Exception):  # noqa: N818
 
 
 def evict(
-    api: Api, workloads: Workloads, holds: Holds, eviction: Eviction, is_still_needed: Callable[[], bool], clock: Clock
+    api: Api,
+    workloads: Workloads,
+    holds: Holds,
+    attempt: Attempt,
+    block: Block | None,
+    is_still_needed: Callable[[], bool],
+    clock: Clock,
 ) -> Outcome:
     """A hold that turns out to be needless is removed by the hold keeper, so that the next choice does not wait."""
+    hold = Hold()
     try:
-        pod, service = _read_again(api, workloads, eviction.victim)
+        pod, service = _read_again(api, workloads, attempt.victim)
         read_at = clock()
-        hold = _place_hold(api, holds, eviction, pod, service) if eviction.blocking else Hold()
+        if block:
+            hold = _place_hold(api, holds, block, attempt, pod, service)
         if clock() - read_at > POLICY_FRESH_SECONDS:
-            _read_again(api, workloads, eviction.victim)
+            _read_again(api, workloads, attempt.victim)
         if not is_still_needed():
             raise _Stop(Result.CANCELLED, "memory has recovered")
     except _Stop as stop:
-        return Outcome(eviction.id, stop.result, stop.detail)
+        return Outcome(attempt.id, stop.result, stop.detail, hold)
     except ApiError as error:
         result = Result.FAILED if error.is_outage else Result.DENIED
-        return Outcome(eviction.id, result, str(error), retry_after_seconds=error.retry_after_seconds)
+        return Outcome(attempt.id, result, str(error), hold, error.retry_after_seconds)
     try:
-        options = {"preconditions": {"uid": uid(pod)}, "gracePeriodSeconds": int(eviction.grace_seconds)}
+        options = {"preconditions": {"uid": uid(pod)}, "gracePeriodSeconds": int(attempt.grace_seconds)}
         replacements.evict(api, pod, options)
     except ApiError as error:
-        return Outcome(eviction.id, _meaning(error), str(error), hold, error.retry_after_seconds)
-    return Outcome(eviction.id, Result.ACCEPTED, hold=hold)
+        return Outcome(attempt.id, _meaning(error), str(error), hold, error.retry_after_seconds)
+    return Outcome(attempt.id, Result.ACCEPTED, hold=hold)
 
 
 def _read_again(api: Api, workloads: Workloads, victim: Workload) -> tuple[Json, Json | None]:
@@ -66,7 +75,7 @@ def _read_again(api: Api, workloads: Workloads, victim: Workload) -> tuple[Json,
     return pod, service
 
 
-def _place_hold(api: Api, holds: Holds, eviction: Eviction, pod: Json, service: Json | None) -> Hold:
+def _place_hold(api: Api, holds: Holds, block: Block, attempt: Attempt, pod: Json, service: Json | None) -> Hold:
     """A hold that cannot be placed does not stop the eviction."""
     hold, controller = Hold(), None
     try:
@@ -78,7 +87,7 @@ def _place_hold(api: Api, holds: Holds, eviction: Eviction, pod: Json, service: 
     if not (selector := controllers.selector(service_of_pod(pod), controller)):
         return hold
     try:
-        holds.place(api, replace(eviction, hold=hold), selector)
+        holds.place(api, replace(block, hold=hold), attempt, selector)
     except ApiError as error:
         if error.body.get("reason") == "AlreadyExists":
             raise _Stop(Result.CANCELLED, "it has a hold already, from another agent or an earlier try") from None

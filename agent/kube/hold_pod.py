@@ -1,29 +1,28 @@
 """The hold: a tiny pod on this node whose anti-affinity keeps one workload away. It also carries the block's record."""
 
-import json
 import math
 from dataclasses import replace
 
-from agent.formats.codec import encode, validate
-from agent.formats.eviction_v1 import EvictionV1
+from agent.formats.hold import decode_hold, encode_hold
 from agent.kube.objects import is_terminating
 from agent.kube.options import Options
-from agent.policy.eviction import Eviction
+from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.pods import HOLD_LABEL, PREFIX, Json, labels
 from agent.policy.text import digest
 
 WORKLOAD_LABEL = PREFIX + "workload"
 RECORD_ANNOTATION = PREFIX + "eviction"
 TOPOLOGY_KEY = "kubernetes.io/hostname"
-FORMAT_VERSION = 1
 PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 NOBODY = 65532
 
 
-def hold_pod(eviction: Eviction, selector: Json, generation: int, owner: Json | None, options: Options) -> Json:
+def hold_pod(
+    block: Block, attempt: Attempt | None, selector: Json, generation: int, owner: Json | None, options: Options
+) -> Json:
     """The name follows from the victim, so of two agents that choose it at once only one can go on."""
-    victim = eviction.victim
-    record = EvictionV1.of(replace(eviction, hold=replace(eviction.hold, placed=True)))
+    victim = block.victim
+    record = encode_hold(replace(block, hold=replace(block.hold, placed=True)), attempt)
     term = {"labelSelector": selector, "namespaces": [victim.namespace], "topologyKey": TOPOLOGY_KEY}
     container = {
         "name": "hold",
@@ -42,7 +41,7 @@ def hold_pod(eviction: Eviction, selector: Json, generation: int, owner: Json | 
         "metadata": {
             "name": f"llmkube-hold-{digest(victim.key)}-{generation}",
             "labels": {HOLD_LABEL: "true", WORKLOAD_LABEL: digest(victim.group)},
-            "annotations": {RECORD_ANNOTATION: encode({"version": FORMAT_VERSION, "eviction": record})},
+            "annotations": {RECORD_ANNOTATION: record},
             "ownerReferences": [owner] if owner else [],
         },
         "spec": {
@@ -69,13 +68,14 @@ def is_hold(pod: Json) -> bool:
     return labels(pod).get(HOLD_LABEL) == "true" and not is_terminating(pod)
 
 
-def record_of(hold: Json) -> Eviction | None:
-    """None if this release cannot read it."""
-    try:
-        document = json.loads(hold["metadata"]["annotations"][RECORD_ANNOTATION])
-        return validate(EvictionV1, document["eviction"]).load() if document["version"] == FORMAT_VERSION else None
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return None
+def record_of(hold: Json) -> Ledger | None:
+    """A ledger with the hold's one block. None if this release cannot read it."""
+    return decode_hold((hold["metadata"].get("annotations") or {}).get(RECORD_ANNOTATION, ""))
+
+
+def block_of(hold: Json) -> Block | None:
+    record = record_of(hold)
+    return record.blocks[0] if record else None
 
 
 def generation_of(hold: Json) -> int:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from agent.kube.api import SERVICES_VERSION, path
+from agent.policy.ledger import Ledger
 from agent.policy.pods import Json, service_name
 from agent.policy.workload import Workload
 
@@ -35,6 +36,10 @@ def service_of_pod(pod: Json) -> ServiceKey | None:
 def service_of_workload(workload: Workload) -> ServiceKey | None:
     key = ServiceKey(workload.namespace, workload.name)
     return key if workload.group == key.group else None
+
+
+def services_in(ledger: Ledger) -> frozenset[ServiceKey]:
+    return frozenset(key for entry in ledger.entries if (key := service_of_workload(entry.victim)))
 
 
 def pod_path(pod: Json, subresource: str = "") -> str:

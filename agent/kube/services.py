@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from agent.jobs import Clock, Job
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
-from agent.kube.mirror import Mirror
 from agent.kube.objects import ServiceKey
+from agent.kube.watch_cache import WatchCache
 from agent.policy.pods import Json
 
 # A watch takes a thread and a connection. Few nodes hold more models than this; the rest are listed now and then.
@@ -16,7 +16,7 @@ MAX_WATCHES = 24
 class Services:
     def __init__(self, api: Api, refresh_seconds: float, on_change: Callable[[], None], clock: Clock) -> None:
         self._api, self._refresh_seconds, self._on_change, self._clock = api, refresh_seconds, on_change, clock
-        self._mirrors: dict[ServiceKey, Mirror] = {}
+        self._caches: dict[ServiceKey, WatchCache] = {}
         self._watched: dict[ServiceKey, Job] = {}
         self._due: dict[ServiceKey, float] = {}
 
@@ -26,48 +26,48 @@ class Services:
 
     def is_known(self, key: ServiceKey) -> bool:
         """Whether it has been asked for at all, with or without success."""
-        return key in self._mirrors
+        return key in self._caches
 
     def get(self, key: ServiceKey) -> Json | None:
         """None if it cannot be read. With the CRD absent none can, until it is installed."""
-        mirror = self._mirrors.get(key)
-        return next(iter(mirror.objects.values()), None) if mirror and not mirror.failure else None
+        cache = self._caches.get(key)
+        return next(iter(cache.objects.values()), None) if cache and not cache.failure else None
 
     def failure(self, key: ServiceKey) -> str:
-        mirror = self._mirrors.get(key)
-        return (mirror and mirror.failure) or "it does not exist"
+        cache = self._caches.get(key)
+        return (cache and cache.failure) or "it does not exist"
 
     def read(self, api: Api, key: ServiceKey) -> Json | None:
         """From the server, now."""
-        mirror, cached = self._mirrors.get(key), self.get(key)
+        cache, cached = self._caches.get(key), self.get(key)
         fresh = api.find(key.path())
-        if mirror and cached:
-            mirror.correct(cached, fresh)
+        if cache and cached:
+            cache.correct(cached, fresh)
         return fresh
 
     def keep(self, keys: Collection[ServiceKey]) -> None:
-        for key in self._mirrors.keys() - set(keys):
-            del self._mirrors[key]
+        for key in self._caches.keys() - set(keys):
+            del self._caches[key]
             self._due.pop(key, None)
             if job := self._watched.pop(key, None):
                 job.stop()
         for key in keys:
             if key in self._watched:
                 continue
-            mirror = self._mirrors.get(key) or self._mirror(key)
+            cache = self._caches.get(key) or self._cache(key)
             if self._clock() >= self._due.get(key, 0):
-                with suppress(ApiError):  # the mirror keeps the failure
-                    mirror.load()
-                self._due[key] = self._clock() + self._refresh_seconds * (0.25 if mirror.failure else 2)
-            if key not in self._mirrors:
-                self._mirrors[key] = mirror
+                with suppress(ApiError):  # the cache keeps the failure
+                    cache.load()
+                self._due[key] = self._clock() + self._refresh_seconds * (0.25 if cache.failure else 2)
+            if key not in self._caches:
+                self._caches[key] = cache
                 self._on_change()
             if len(self._watched) < MAX_WATCHES:
-                self._watched[key] = mirror.job
-                mirror.job.start()
+                self._watched[key] = cache.job
+                cache.job.start()
 
-    def _mirror(self, key: ServiceKey) -> Mirror:
-        return Mirror(
+    def _cache(self, key: ServiceKey) -> WatchCache:
+        return WatchCache(
             self._api,
             f"InferenceService {key.namespace}/{key.name}",
             path(SERVICES_VERSION, "inferenceservices", key.namespace),

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from agent.jobs import Clock, Job
 from agent.kube.api import Api, ApiError, for_each, path
 from agent.kube.controllers import lineage
-from agent.kube.mirror import Mirror
 from agent.kube.objects import ServiceKey, is_terminating, parse_time, phase, pod_path, service_of_pod, uid
 from agent.kube.options import Options
 from agent.kube.services import Services
+from agent.kube.watch_cache import WatchCache
 from agent.policy.pods import HOLD_LABEL, PREFIX, Json, controller_reference, is_managed, labels, with_policy
 from agent.policy.qos import memory_request_bytes, qos_class
 from agent.policy.snapshot import Inventory
@@ -34,7 +34,7 @@ class Workloads:
         self.also_wanted: frozenset[ServiceKey] = frozenset()
         self.services = Services(api, options.refresh_seconds, on_change, clock)
         self.job = Job("policy reader", self._read_policies)
-        self.pods = node_mirror(api, options, options.namespace, self._pods_changed)
+        self.pods = node_pod_cache(api, options, options.namespace, self._pods_changed)
 
     def managed_pods(self) -> list[Json]:
         return [pod for pod in self.pods.objects.values() if is_managed(pod)]
@@ -118,10 +118,10 @@ class Workloads:
         self._on_change()
 
 
-def node_mirror(api: Api, options: Options, namespace: str, on_change: Callable[[], None]) -> Mirror:
+def node_pod_cache(api: Api, options: Options, namespace: str, on_change: Callable[[], None]) -> WatchCache:
     """This node's managed pods and holds in one namespace, or in all."""
     node = options.node_name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
-    return Mirror(
+    return WatchCache(
         api,
         f"pods in {namespace or 'all namespaces'}",
         path("v1", "pods", namespace),

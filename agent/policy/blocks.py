@@ -1,59 +1,92 @@
-"""The respawn block: when it lifts, and whom it stops on a host."""
+"""The respawn block: when it lifts, and what counts as a respawn."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from agent.policy.config import Mode, Policy, RespawnPolicy
-from agent.policy.eviction import Eviction, Wait
+from agent.policy.config import Policy, RespawnPolicy
 from agent.policy.guard import charged_bytes
+from agent.policy.history import is_repeat
+from agent.policy.ledger import Attempt, Block, Ledger, Release
 from agent.policy.level import Pressure, has_lasted, watched_limits
+from agent.policy.outcome import Outcome
+from agent.policy.reasons import Wait
 from agent.policy.snapshot import Snapshot
 from agent.policy.workload import Workload
 
 # Linux gives a process's start in hundredths of a second, rounded down.
 START_TIME_RESOLUTION_SECONDS = 0.02
+# A hold whose creation timed out may turn up this much later, and must not be taken for another agent's.
+RELEASE_SECONDS = 300.0
 
 
-def review(eviction: Eviction, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> Eviction:
-    if eviction.id in snapshot.inventory.ended:
-        return replace(eviction, waiting_for=None, forgotten=True)
-    if not eviction.blocking:
-        return eviction
-    return replace(eviction, waiting_for=_waiting_for(eviction, pressure, snapshot, policy))
+def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
+    victim = attempt.victim
+    others = [other for other in snapshot.workloads if other.group == victim.group and other.key != victim.key]
+    return Block(
+        id=attempt.id,
+        victim=victim,
+        at=attempt.at,
+        repeat=is_repeat(ledger, victim, attempt.at),
+        enforced_since=attempt.at,
+        bystanders=tuple(sorted(other.key for other in others)),
+    )
 
 
-def _waiting_for(eviction: Eviction, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> Wait | None:
-    if eviction.in_flight:
+def is_respawn(workload: Workload, block: Block) -> bool:
+    return (
+        workload.group == block.victim.group
+        and workload.started_at >= block.enforced_since - START_TIME_RESOLUTION_SECONDS
+        and workload.key not in block.bystanders
+    )
+
+
+def review_blocks(
+    ledger: Ledger,
+    undone: Collection[str],
+    outcomes: Iterable[Outcome],
+    pressure: Pressure,
+    snapshot: Snapshot,
+    policy: Policy,
+) -> tuple[tuple[Block, ...], tuple[Release, ...]]:
+    """The blocks that stay, and the releases of those that have ended. `undone` evictions did not take place."""
+    now, inventory = snapshot.at, snapshot.inventory
+    held = {block.id: block for block in inventory.found.blocks}
+    holds = {outcome.attempt_id: outcome.hold for outcome in outcomes} | {
+        key: block.hold for key, block in held.items()
+    }
+    releases = {
+        release.id: release for release in ledger.releases if now - release.at < RELEASE_SECONDS or release.id in held
+    }
+    staying, ended = [], []
+    for block in ledger.blocks:
+        block = replace(block, hold=holds.get(block.id, block.hold))
+        is_void = block.id in undone or block.id in inventory.ended
+        if not is_void and (wait := _waiting_for(block, ledger, pressure, snapshot, policy)):
+            staying.append(replace(block, waiting_for=wait))
+        else:
+            ended.append(block)
+    # A hold with no block was left by an agent that lifted the block and did not get to delete it.
+    ended += [block for block in held.values() if not ledger.block(block.id) and block.id not in releases]
+    releases |= {block.id: Release(id=block.id, victim=block.victim, at=now, hold=block.hold) for block in ended}
+    return tuple(staying), tuple(releases.values())
+
+
+def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> Wait | None:
+    if any(attempt.in_flight and attempt.victim.key == block.victim.key for attempt in ledger.attempts):
         return Wait.VICTIM
     if not pressure.known or snapshot.inventory.stale:
         return Wait.READING
     if not has_lasted(pressure.normal_since, snapshot.at, policy):
         return Wait.NORMAL
-    if policy.respawn_policy == RespawnPolicy.NORMAL or eviction.id in snapshot.inventory.unwanted:
+    if policy.respawn_policy == RespawnPolicy.NORMAL or block.id in snapshot.inventory.unwanted:
         return None
     # The eviction itself brought Normal back, so ask what the workload's return would do.
     left = [
-        (limit.available_bytes - charged_bytes(eviction.victim, limit), limit.total_bytes)
+        (limit.available_bytes - charged_bytes(block.victim, limit), limit.total_bytes)
         for limit in watched_limits(snapshot.memory, policy)
     ]
     if any(available < 0 for available, _ in left):
         return Wait.ROOM
-    if eviction.repeat and any(available < policy.memory_pressure_warning.of(total) for available, total in left):
+    if block.repeat and any(available < policy.memory_pressure_warning.of(total) for available, total in left):
         return Wait.HEADROOM
     return None
-
-
-def respawns(evictions: tuple[Eviction, ...], snapshot: Snapshot, policy: Policy) -> list[Workload]:
-    """Processes that a supervisor started in place of a blocked victim. In a cluster the hold keeps them away."""
-    if policy.mode != Mode.HOST:
-        return []
-    blocks = [each for each in evictions if each.blocking and each.accepted]
-    return [each for each in snapshot.workloads if any(_replaces(each, block) for block in blocks)]
-
-
-def _replaces(workload: Workload, block: Eviction) -> bool:
-    # The victim itself counts, so that an agent restarted during its grace period finishes the job.
-    return workload.key == block.victim.key or (
-        workload.group == block.victim.group
-        and workload.started_at >= block.at - START_TIME_RESOLUTION_SECONDS
-        and workload.key not in block.bystanders
-    )

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+from agent.policy.attempts import OVERDUE_SECONDS
 from agent.policy.config import Mode, Policy
-from agent.policy.decide import Step
-from agent.policy.eviction import Eviction, Result, Skip, Stage, Wait
+from agent.policy.decide import Decision, Step
 from agent.policy.explain import SKIPS, TRIGGERS, explain_level, explain_wait, notes, problems
-from agent.policy.ledger import OVERDUE_SECONDS
+from agent.policy.ledger import Stage
+from agent.policy.outcome import Result
 from agent.policy.quantity import format_bytes, format_seconds
+from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.workload import Workload
 
 
@@ -36,6 +38,7 @@ class Change:
     message: str
     workload: Workload | None = None
     skip: Skip | None = None
+    eviction_id: str = ""
 
 
 def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
@@ -43,22 +46,23 @@ def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
         *_health(previous, step, policy),
         *_level(previous, step, policy),
         *_answers(step),
-        *_progress(step, policy),
+        *_evictions(step, policy),
+        *_deadlines(step),
+        *_blocks(step),
         *_decision(previous, step),
     ]
 
 
 def _health(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:
-    def concerns(each: Step | None) -> dict[str, Kind]:
-        if not each:
-            return {}
-        found = dict.fromkeys(problems(each.snapshot, policy), Kind.PROBLEM)
-        return found | dict.fromkeys(notes(each.snapshot), Kind.NOTE)
-
-    before, after = concerns(previous), concerns(step)
+    before = _concerns(previous, policy) if previous else {}
+    after = _concerns(step, policy)
     yield from (Change(kind, text) for text, kind in after.items() if text not in before)
     gone = (text for text, kind in before.items() if kind == Kind.PROBLEM and text not in after)
     yield from (Change(Kind.RESOLVED, f"no longer so: {text}") for text in gone)
+
+
+def _concerns(step: Step, policy: Policy) -> dict[str, Kind]:
+    return dict.fromkeys(problems(step.snapshot, policy), Kind.PROBLEM) | dict.fromkeys(notes(step.snapshot), Kind.NOTE)
 
 
 def _level(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:
@@ -68,63 +72,86 @@ def _level(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change
 
 
 def _answers(step: Step) -> Iterator[Change]:
-    victims = {each.id: each.victim for each in step.before.ledger.evictions}
     for outcome in step.outcomes:
-        victim = victims.get(outcome.eviction_id)
-        if outcome.respawn and outcome.result == Result.ACCEPTED:
-            yield Change(Kind.RESPAWN_STOPPED, f"{outcome.detail} came back while blocked, and is stopped again")
-        elif not victim or outcome.result == Result.ACCEPTED:
+        if not (attempt := step.before.ledger.attempt(outcome.attempt_id)):
             continue
+        victim, name = attempt.victim, _named(attempt.victim)
+        if outcome.result == Result.ACCEPTED:
+            if attempt.trigger == Trigger.RESPAWN:
+                yield Change(Kind.RESPAWN_STOPPED, f"{name} came back while blocked, and is stopped again", victim)
         elif outcome.result == Result.UNKNOWN:
-            yield Change(Kind.UNSURE, f"the eviction of {_named(victim)} got no answer: {outcome.detail}", victim)
+            yield Change(Kind.UNSURE, f"the eviction of {name} got no answer: {outcome.detail}", victim)
         elif outcome.result == Result.CANCELLED:
-            yield Change(Kind.CANCELLED, f"not evicting {_named(victim)} after all: {outcome.detail}", victim)
+            yield Change(Kind.CANCELLED, f"not evicting {name} after all: {outcome.detail}", victim)
         else:
-            skip = Skip.PDB_BLOCKED if outcome.result == Result.PDB_BLOCKED else Skip.API_ERROR
-            yield Change(Kind.SKIPPED, f"{_named(victim)} could not be evicted: {outcome.detail}", victim, skip)
+            verb = "evicted" if attempt.trigger.is_eviction else "stopped again"
+            yield Change(Kind.SKIPPED, f"{name} could not be {verb}: {outcome.detail}", victim, outcome.result.skip)
 
 
-def _progress(step: Step, policy: Policy) -> Iterator[Change]:
-    before = {each.id: each for each in step.before.ledger.evictions}
-    for eviction in step.state.ledger.evictions:
-        earlier = before.pop(eviction.id, None)
-        if eviction.accepted:
-            yield from _accepted(earlier if earlier and earlier.accepted else None, eviction, policy)
-    for undone in before.values():
-        if undone.stage == Stage.UNSURE:
-            message = f"the eviction of {_named(undone.victim)} did not take place"
-            yield Change(Kind.SKIPPED, message, undone.victim, Skip.API_ERROR)
-
-
-def _accepted(earlier: Eviction | None, eviction: Eviction, policy: Policy) -> Iterator[Change]:
-    victim = eviction.victim
-    if not earlier and not eviction.adopted:
+def _evictions(step: Step, policy: Policy) -> Iterator[Change]:
+    known = {eviction.id for eviction in step.before.ledger.history}
+    for eviction in step.state.ledger.history:
+        if eviction.id in known or eviction.adopted:
+            continue
+        victim = eviction.victim
         facts = f"priority {victim.priority}, {format_bytes(victim.resident_bytes)}"
-        yield Change(Kind.EVICTED, f"evicted {_named(victim)}, {facts}: {TRIGGERS[eviction.trigger]}", victim)
-        if eviction.blocking and not eviction.hold.placed and policy.mode == Mode.KUBERNETES:
+        message = f"evicted {_named(victim)}, {facts}: {TRIGGERS[eviction.trigger]}"
+        yield Change(Kind.EVICTED, message, victim, eviction_id=eviction.id)
+        block = step.state.ledger.block(eviction.id)
+        if block and not block.hold.placed and policy.mode == Mode.KUBERNETES:
             yield Change(Kind.UNHELD, f"no hold could be placed yet, so {victim.title} may come straight back", victim)
-    if eviction.stage == Stage.OVERDUE and not (earlier and earlier.stage == Stage.OVERDUE):
-        late = format_seconds(OVERDUE_SECONDS)
-        yield Change(Kind.OVERDUE, f"{_named(victim)} is still there {late} after its grace period", victim)
-    was = earlier.waiting_for if earlier else None
-    if eviction.blocking and (not was or was != eviction.waiting_for in (Wait.ROOM, Wait.HEADROOM)):
-        yield Change(Kind.BLOCKED, f"{victim.title} is kept away, waiting for {explain_wait(eviction)}", victim)
-    elif was and not eviction.blocking:
-        why = "it was changed, deleted or unblocked by hand" if eviction.forgotten else "memory has recovered"
-        yield Change(Kind.LIFTED, f"the block of {victim.title} is lifted: {why}", victim)
+
+
+def _deadlines(step: Step) -> Iterator[Change]:
+    """What became of attempts with no answer to go by."""
+    answered = {outcome.attempt_id for outcome in step.outcomes}
+    ledger = step.state.ledger
+    for before in step.before.ledger.attempts:
+        after = ledger.attempt(before.id)
+        if before.id in answered or (after and after.stage == before.stage):
+            continue
+        victim, name = before.victim, _named(before.victim)
+        if after and after.stage == Stage.UNSURE:
+            yield Change(Kind.UNSURE, f"the eviction of {name} got no answer in time", victim)
+        elif after and after.stage == Stage.OVERDUE:
+            late = format_seconds(OVERDUE_SECONDS)
+            yield Change(Kind.OVERDUE, f"{name} is still there {late} after its grace period", victim)
+        elif not after and not before.accepted and before.trigger.is_eviction and not _took_place(before.id, step):
+            yield Change(Kind.SKIPPED, f"the eviction of {name} did not take place", victim, Skip.API_ERROR)
+
+
+def _took_place(eviction_id: str, step: Step) -> bool:
+    return any(eviction.id == eviction_id for eviction in step.state.ledger.history)
+
+
+def _blocks(step: Step) -> Iterator[Change]:
+    before = {block.id: block for block in step.before.ledger.blocks_in_force}
+    for block in step.state.ledger.blocks_in_force:
+        earlier = before.pop(block.id, None)
+        waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM)
+        if not earlier or (waits_to_fit and earlier.waiting_for != block.waiting_for):
+            message = f"{block.victim.title} is kept away, waiting for {explain_wait(block)}"
+            yield Change(Kind.BLOCKED, message, block.victim)
+    for block in before.values():
+        by_hand = block.id in step.snapshot.inventory.ended
+        why = "it was changed, deleted or unblocked by hand" if by_hand else "memory has recovered"
+        yield Change(Kind.LIFTED, f"the block of {block.victim.title} is lifted: {why}", block.victim)
 
 
 def _decision(previous: Step | None, step: Step) -> Iterator[Change]:
-    def gist(each: Step) -> tuple[Skip | None, str | None]:
-        return each.decision.skip, each.decision.victim.key if each.decision.victim else None
+    decision = step.decision
+    for attempt in decision.attempts:
+        if attempt.trigger != Trigger.RESPAWN:
+            verb = "evicting" if attempt.trigger.is_eviction else "taking up the interrupted stop of"
+            message = f"{verb} {_named(attempt.victim)}, with {format_seconds(attempt.grace_seconds)} to stop"
+            yield Change(Kind.EVICTING, message, attempt.victim)
+    if decision.skip and (not previous or _gist(previous.decision) != _gist(decision)):
+        subject = f"would evict {_named(decision.victim)}, but" if decision.victim else "holding fire:"
+        yield Change(Kind.SKIPPED, f"{subject} {SKIPS[decision.skip]}", decision.victim, decision.skip)
 
-    skip, victim, eviction = step.decision.skip, step.decision.victim, step.decision.eviction
-    if eviction:
-        grace = format_seconds(eviction.grace_seconds)
-        yield Change(Kind.EVICTING, f"evicting {_named(eviction.victim)}, with {grace} to stop", eviction.victim)
-    elif skip and (not previous or gist(previous) != gist(step)):
-        subject = f"would evict {_named(victim)}, but" if victim else "holding fire:"
-        yield Change(Kind.SKIPPED, f"{subject} {SKIPS[skip]}", victim, skip)
+
+def _gist(decision: Decision) -> tuple[Skip | None, str | None]:
+    return decision.skip, decision.victim.key if decision.victim else None
 
 
 def _named(workload: Workload) -> str:

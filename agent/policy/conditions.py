@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.eviction import Eviction
 from agent.policy.explain import explain_level, explain_wait
+from agent.policy.ledger import Block
 from agent.policy.level import Level
 
 TYPE = "MemoryPressure"
@@ -34,10 +34,8 @@ def of_node(node: str, step: Step, policy: Policy) -> Condition:
     return Condition(str(pressure.level > Level.NORMAL), pressure.level.title, message)
 
 
-def of_block(node: str, eviction: Eviction) -> Condition:
-    message = (
-        f"Pod {eviction.victim.instance} was evicted from node {node}; its block waits for {explain_wait(eviction)}"
-    )
+def of_block(node: str, block: Block) -> Condition:
+    message = f"Pod {block.victim.instance} was evicted from node {node}; its block waits for {explain_wait(block)}"
     return Condition("True", "Evicted", message)
 
 

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass, field, replace
 
-from agent.policy.blocks import review
+from agent.policy.attempts import advance_attempts
+from agent.policy.blocks import new_block, review_blocks
 from agent.policy.config import Policy
-from agent.policy.eviction import Eviction, Outcome, Skip, Trigger, Wait
 from agent.policy.forecast import grace_seconds, seconds_left, seconds_to_stop
-from agent.policy.ledger import Ledger, settle
-from agent.policy.level import Level, Pressure, follow
-from agent.policy.selector import Choice, select, stoppable_respawns
+from agent.policy.handover import adopt
+from agent.policy.history import update_history
+from agent.policy.ledger import Attempt, Ledger
+from agent.policy.level import Level, Pressure, next_pressure
+from agent.policy.outcome import Outcome
+from agent.policy.reasons import Skip, Trigger
+from agent.policy.selector import Choice, select, select_repeat_stops
 from agent.policy.snapshot import Snapshot
-from agent.policy.trigger import THRASHING_SETTLE_SECONDS, trouble
+from agent.policy.trigger import THRASHING_SETTLE_SECONDS, limits_under_pressure
 from agent.policy.workload import Workload
 
 
@@ -22,11 +26,14 @@ class State:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    trigger: Trigger | None = None  # None when there was nothing to decide
+    trigger: Trigger | None = None  # None when nothing calls for an eviction
     skip: Skip | None = None
     victim: Workload | None = None  # beside a skip, the workload that it spares
-    eviction: Eviction | None = None
-    respawns: tuple[Eviction, ...] = ()  # stopped in the same way, and entered in no ledger
+    attempts: tuple[Attempt, ...] = ()  # every stop to carry out now. At most one is an eviction
+
+    @property
+    def eviction(self) -> Attempt | None:
+        return next((attempt for attempt in self.attempts if attempt.trigger.is_eviction), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,36 +49,38 @@ class Step:
 
 
 def decide(state: State, snapshot: Snapshot, outcomes: tuple[Outcome, ...], policy: Policy) -> tuple[State, Decision]:
-    pressure = follow(state.pressure, snapshot.memory, snapshot.at, policy)
-    ledger = settle(state.ledger, snapshot, outcomes, policy)
-    ledger = replace(ledger, evictions=tuple(review(each, pressure, snapshot, policy) for each in ledger.evictions))
+    pressure = next_pressure(state.pressure, snapshot.memory, snapshot.at, policy)
+    ledger = _bring_up_to_date(state.ledger, pressure, snapshot, outcomes, policy)
+
+    attempts = []
+    for workload, why in select_repeat_stops(pressure, ledger, snapshot, policy):
+        attempts.append(_new_attempt(workload, why, snapshot, policy))
+        ledger = _enter(attempts[-1], ledger, snapshot)
+
     trigger, choice = _choose(pressure, ledger, snapshot, policy)
-    trusted = pressure.known and not snapshot.inventory.stale and not snapshot.blind
-    returned = stoppable_respawns(ledger, snapshot, policy) if trusted else []
-    respawns = tuple(_request(each, snapshot, policy) for each in returned if not each.terminating)
-    eviction = None
     if trigger and choice.victim and not choice.skip:
-        victim = choice.victim
-        eviction = replace(
-            _request(victim, snapshot, policy),
-            trigger=trigger,
-            waiting_for=Wait.VICTIM if victim.group else None,
-            repeat=ledger.is_repeat(victim, snapshot.at),
-            bystanders=tuple(sorted(w.key for w in snapshot.workloads if w.group == victim.group and w is not victim)),
-        )
-        ledger = replace(ledger, evictions=(*ledger.evictions, eviction))
-    return State(pressure, ledger), Decision(trigger, choice.skip, choice.victim, eviction, respawns)
+        attempts.append(_new_attempt(choice.victim, trigger, snapshot, policy))
+        ledger = _enter(attempts[-1], ledger, snapshot)
+    return State(pressure, ledger), Decision(trigger, choice.skip, choice.victim, tuple(attempts))
+
+
+def _bring_up_to_date(
+    ledger: Ledger, pressure: Pressure, snapshot: Snapshot, outcomes: tuple[Outcome, ...], policy: Policy
+) -> Ledger:
+    ledger = adopt(ledger, snapshot.inventory.found, snapshot.at)
+    progress = advance_attempts(ledger, snapshot, outcomes, policy)
+    ledger = replace(ledger, attempts=progress.attempts, refusals=progress.refusals)
+    blocks, releases = review_blocks(ledger, progress.undone, outcomes, pressure, snapshot, policy)
+    ledger = replace(ledger, blocks=blocks, releases=releases)
+    return replace(ledger, history=update_history(ledger, progress.accepted, snapshot, policy))
 
 
 def _choose(pressure: Pressure, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> tuple[Trigger | None, Choice]:
-    trigger, limits = trouble(snapshot.memory, policy)
-    if not pressure.known:  # no victim can come of this, but going blind at Critical is worth a counted skip
-        trigger, limits = Trigger.CRITICAL if pressure.level == Level.CRITICAL else None, []
-    if trigger == Trigger.THRASHING:
-        # A pod that stalls at its own limit gains nothing from its neighbour's memory.
-        settling = any(snapshot.at - each.at < THRASHING_SETTLE_SECONDS for each in ledger.evictions)
-        trigger = None if snapshot.stalled or settling else trigger
-    if trigger is None:
+    trigger, limits = limits_under_pressure(snapshot.memory, policy)
+    if not pressure.known and pressure.level == Level.CRITICAL:
+        # With no limits the selector holds fire, and so reports that the reading was lost while it was Critical.
+        trigger = Trigger.CRITICAL
+    if trigger is None or (trigger == Trigger.THRASHING and not _could_end_thrashing(ledger, snapshot)):
         return None, Choice()
     choice = select(limits, ledger, snapshot, policy)
     if trigger == Trigger.FORECAST and seconds_left(limits) >= seconds_to_stop(choice.victim, policy):
@@ -79,11 +88,28 @@ def _choose(pressure: Pressure, ledger: Ledger, snapshot: Snapshot, policy: Poli
     return trigger, choice
 
 
-def _request(victim: Workload, snapshot: Snapshot, policy: Policy) -> Eviction:
-    return Eviction(
+def _could_end_thrashing(ledger: Ledger, snapshot: Snapshot) -> bool:
+    """Not if a pod stalls at its own limit, which no eviction would raise; nor just after an eviction."""
+    times = [eviction.at for eviction in ledger.history]
+    times += [attempt.at for attempt in ledger.attempts if attempt.trigger.is_eviction]
+    return not snapshot.stalled and all(snapshot.at - at >= THRASHING_SETTLE_SECONDS for at in times)
+
+
+def _new_attempt(victim: Workload, trigger: Trigger, snapshot: Snapshot, policy: Policy) -> Attempt:
+    return Attempt(
         id=f"{victim.key}@{snapshot.at:.3f}",
         victim=victim,
         at=snapshot.at,
-        answered_at=snapshot.at,
+        trigger=trigger,
         grace_seconds=grace_seconds(victim, snapshot.memory, policy),
+        waiting_since=snapshot.at,
     )
+
+
+def _enter(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Ledger:
+    """A workload has one attempt at most: a resumed stop takes the place of the interrupted one."""
+    others = [other for other in ledger.attempts if other.victim.key != attempt.victim.key]
+    ledger = replace(ledger, attempts=(*others, attempt))
+    if attempt.trigger.is_eviction and attempt.victim.group:
+        return replace(ledger, blocks=(*ledger.blocks, new_block(attempt, ledger, snapshot)))
+    return ledger

@@ -1,9 +1,10 @@
 """The rules' answers in words. They hold no changing figure, so that a message is written only when a fact changes."""
 
 from agent.policy.config import Policy
-from agent.policy.eviction import Eviction, Skip, Trigger, Wait
+from agent.policy.ledger import Block
 from agent.policy.level import THRASHING, Level, Pressure, misconfiguration
 from agent.policy.quantity import format_bytes
+from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.snapshot import HOST, Snapshot
 
 SKIPS = {
@@ -36,10 +37,9 @@ _WAITS = {
 }
 
 
-def explain_wait(eviction: Eviction) -> str:
+def explain_wait(block: Block) -> str:
     """Completes "waiting for"."""
-    wait = _WAITS[eviction.waiting_for] if eviction.waiting_for else "nothing"
-    return wait.format(size=format_bytes(eviction.victim.resident_bytes))
+    return _WAITS[block.waiting_for].format(size=format_bytes(block.victim.resident_bytes))
 
 
 def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str:

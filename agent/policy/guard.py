@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agent.policy.config import Policy
-from agent.policy.eviction import Skip
+from agent.policy.reasons import Skip
 from agent.policy.snapshot import HOST, Limit, Snapshot
 from agent.policy.workload import Workload
 

@@ -71,7 +71,7 @@ def reading(memory: Memory, policy: Policy) -> tuple[Level, str] | None:
     return max(levels, key=lambda each: each[0])
 
 
-def follow(before: Pressure, memory: Memory, now: float, policy: Policy) -> Pressure:
+def next_pressure(before: Pressure, memory: Memory, now: float, policy: Policy) -> Pressure:
     current = reading(memory, policy)
     if current is None:
         return replace(before, known=False, below_critical_since=None, normal_since=None)

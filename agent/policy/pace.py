@@ -5,7 +5,7 @@ from agent.policy.decide import Step
 from agent.policy.level import reading, watched_limits
 from agent.policy.quantity import GIB
 from agent.policy.snapshot import Memory
-from agent.policy.trigger import trouble
+from agent.policy.trigger import limits_under_pressure
 
 # One core faults in about 6 GiB/s, so headroom cannot vanish between two polls.
 FASTEST_FILL_BYTES_PER_SECOND = 6 * GIB
@@ -46,5 +46,5 @@ def is_news(last: Step, memory: Memory, now: float, policy: Policy) -> bool:
 
 def _severity(memory: Memory, policy: Policy) -> tuple[int, set[tuple[str | None, str]]]:
     current = reading(memory, policy)
-    trigger, limits = trouble(memory, policy)
+    trigger, limits = limits_under_pressure(memory, policy)
     return -1 if current is None else current[0], {(trigger, limit.name) for limit in limits}

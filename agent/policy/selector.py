@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
-from agent.policy.blocks import respawns
-from agent.policy.config import Policy
-from agent.policy.eviction import Skip
+from agent.policy.attempts import is_interrupted
+from agent.policy.blocks import is_respawn
+from agent.policy.config import Mode, Policy
 from agent.policy.guard import guard
+from agent.policy.history import is_budget_spent
 from agent.policy.ledger import Ledger
+from agent.policy.level import Pressure
+from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import HOST, Limit, Snapshot
 from agent.policy.workload import Priority, Workload, eviction_order
 
@@ -28,7 +31,7 @@ def select(limits: list[Limit], ledger: Ledger, snapshot: Snapshot, policy: Poli
         return Choice(Skip.STALE_DATA)
     if _is_relief_coming(limits, ledger, snapshot, policy):
         return Choice(Skip.IN_PROGRESS)
-    running = staying(ledger, snapshot, policy)
+    running = _running(ledger, snapshot)
     if not running:
         return Choice(Skip.EMPTY)
     if reason := guard(limits, snapshot, policy):
@@ -50,7 +53,7 @@ def _first_that_can_go(ranked: list[Workload], ledger: Ledger, now: float, polic
     candidates = [each for each in ranked if each.priority.rank <= highest and not is_within_request(each, policy)]
     if not candidates:
         return Choice(Skip.WITHIN_REQUEST, ranked[0])
-    if ledger.is_budget_spent(now, policy):
+    if is_budget_spent(ledger, now, policy):
         return Choice(Skip.RATE_LIMITED, candidates[0])
     spared = []
     for candidate in candidates:
@@ -58,22 +61,38 @@ def _first_that_can_go(ranked: list[Workload], ledger: Ledger, now: float, polic
         if candidate.size and candidate.policy_known and not refusal:
             return Choice(Skip.DRY_RUN if policy.dry_run else None, candidate)
         unreadable = Skip.API_ERROR if candidate.size else Skip.STALE_DATA
-        spared.append(Choice(refusal.skip if refusal else unreadable, candidate))
-        if refusal and not refusal.moves_on:
+        spared.append(Choice(refusal.result.skip if refusal else unreadable, candidate))
+        if refusal and not refusal.result.moves_on:
             return spared[-1]
     return next((each for each in spared if each.skip == Skip.PDB_BLOCKED), spared[0])
 
 
-def staying(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> list[Workload]:
+def select_repeat_stops(
+    pressure: Pressure, ledger: Ledger, snapshot: Snapshot, policy: Policy
+) -> list[tuple[Workload, Trigger]]:
+    """The processes to stop so that an earlier eviction holds. In a cluster the kubelet and the hold see to that."""
+    is_trusted = pressure.known and not snapshot.inventory.stale and not snapshot.blind
+    if not (is_trusted and policy.may_act and policy.mode == Mode.HOST):
+        return []
+    attempts = {attempt.victim.key: attempt for attempt in ledger.attempts}
+    blocks = ledger.blocks_in_force
+    stops = []
+    for workload in snapshot.workloads:
+        is_spared = workload.protected or not has_evictable_runtime(workload, policy)
+        if is_spared or workload.terminating or ledger.refusal(workload, snapshot.at):
+            continue
+        if attempt := attempts.get(workload.key):
+            if is_interrupted(attempt, workload, policy):
+                stops.append((workload, Trigger.RESUME))
+        elif any(is_respawn(workload, block) for block in blocks):
+            stops.append((workload, Trigger.RESPAWN))
+    return stops
+
+
+def _running(ledger: Ledger, snapshot: Snapshot) -> list[Workload]:
     """The workloads that are not on their way out already."""
-    leaving = {each.victim.key for each in ledger.evictions}
-    leaving |= {each.key for each in stoppable_respawns(ledger, snapshot, policy)}
-    return [each for each in snapshot.workloads if not each.terminating and each.key not in leaving]
-
-
-def stoppable_respawns(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> list[Workload]:
-    returned = respawns(ledger.evictions, snapshot, policy) if policy.may_act else []
-    return [each for each in returned if not each.protected and has_evictable_runtime(each, policy)]
+    leaving = {attempt.victim.key for attempt in ledger.attempts}
+    return [workload for workload in snapshot.workloads if not workload.terminating and workload.key not in leaving]
 
 
 def has_evictable_runtime(workload: Workload, policy: Policy) -> bool:
@@ -85,13 +104,14 @@ def is_within_request(workload: Workload, policy: Policy) -> bool:
 
 
 def _is_relief_coming(limits: list[Limit], ledger: Ledger, snapshot: Snapshot, policy: Policy) -> bool:
-    if any(each.in_flight for each in ledger.evictions):
+    in_flight = [attempt for attempt in ledger.attempts if attempt.in_flight]
+    if any(attempt.trigger != Trigger.RESPAWN for attempt in in_flight):
         return True
     critical = policy.memory_pressure_critical
     shortfall = max(critical.of(limit.total_bytes) - limit.available_bytes for limit in limits)
     # Waiting for every respawn would let an eager supervisor put off the next eviction for ever.
-    returned = stoppable_respawns(ledger, snapshot, policy)
-    if returned and shortfall <= sum(each.resident_bytes for each in returned):
+    keys = {attempt.victim.key for attempt in in_flight}
+    if keys and shortfall <= sum(workload.resident_bytes for workload in snapshot.workloads if workload.key in keys):
         return True
-    freed = sum(each.victim.resident_bytes for each in ledger.evictions if snapshot.at - each.at < PARKED_SECONDS)
+    freed = sum(each.victim.resident_bytes for each in ledger.history if snapshot.at - each.at < PARKED_SECONDS)
     return all(limit.name == HOST for limit in limits) and 0 < shortfall <= min(freed, snapshot.parked_bytes)

@@ -1,8 +1,8 @@
 """Everything that one decision knows about the node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from agent.policy.eviction import Eviction
+from agent.policy.ledger import Ledger
 from agent.policy.workload import Workload
 
 HOST, PODS = "host", "pods"
@@ -45,10 +45,12 @@ class Inventory:
     workloads: tuple[Workload, ...] = ()
     stale: str = ""  # why it cannot be trusted
     notes: tuple[str, ...] = ()  # what users declared and could not be understood
-    found: tuple[Eviction, ...] = ()  # evictions, or holds for known ones, that the loop has not seen
-    ended: tuple[str, ...] = ()  # evictions whose workload was deleted or changed, or that a user lifted
-    unwanted: tuple[str, ...] = ()  # evictions for which no replacement is waiting
-    unconfirmed: tuple[str, ...] = ()  # evictions that may have taken place, though their victim is listed as running
+    found: Ledger = field(default_factory=Ledger)  # the evictions that this node's holds and pods bear witness to
+    # The rest are ids in the ledger.
+    ended: tuple[str, ...] = ()  # its workload was deleted or changed, or a user lifted its block
+    unwanted: tuple[str, ...] = ()  # no replacement is waiting
+    unconfirmed: tuple[str, ...] = ()  # it may have been accepted, though its victim is listed as running
+    overtaken: tuple[str, ...] = ()  # its victim is going, but by someone else's hand
 
 
 @dataclass(frozen=True, slots=True)

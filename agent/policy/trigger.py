@@ -1,16 +1,20 @@
 """Whether a reading calls for an eviction at all."""
 
+from agent.policy.blocks import is_respawn
 from agent.policy.config import Policy
-from agent.policy.eviction import Trigger
 from agent.policy.forecast import seconds_left, seconds_to_stop
+from agent.policy.ledger import Attempt, Ledger, Stage
 from agent.policy.level import THRASHING_STALL, Level, level_of, watched_limits
+from agent.policy.reasons import Trigger
 from agent.policy.snapshot import HOST, Limit, Memory
 
 # The stall figure is a mean over a minute, so it takes that long to show what an eviction achieved.
 THRASHING_SETTLE_SECONDS = 60.0
+# A decision older than this is checked against the latest reading before it is carried out.
+FRESH_SECONDS = 1.0
 
 
-def trouble(memory: Memory, policy: Policy) -> tuple[Trigger | None, list[Limit]]:
+def limits_under_pressure(memory: Memory, policy: Policy) -> tuple[Trigger | None, list[Limit]]:
     """The trigger, and the limits that set it off."""
     limits = watched_limits(memory, policy)
     if critical := [each for each in limits if level_of(each, policy) == Level.CRITICAL]:
@@ -24,3 +28,15 @@ def trouble(memory: Memory, policy: Policy) -> tuple[Trigger | None, list[Limit]
     if policy.evict_on_thrashing and stall and min(stall.full_10s, stall.full_60s) >= THRASHING_STALL:
         return Trigger.THRASHING, [each for each in limits if each.name == HOST]
     return None, []
+
+
+def is_still_needed(attempt: Attempt, ledger: Ledger, memory: Memory, now: float, policy: Policy) -> bool:
+    """The last check before a workload is stopped, with the latest ledger and reading."""
+    entered = ledger.attempt(attempt.id)
+    if not entered or entered.stage != Stage.REQUESTED:
+        return False  # its deadline has passed
+    if now - attempt.at < FRESH_SECONDS or attempt.trigger == Trigger.RESUME:
+        return True
+    if attempt.trigger == Trigger.RESPAWN:
+        return any(is_respawn(attempt.victim, block) for block in ledger.blocks)
+    return bool(limits_under_pressure(memory, policy)[1])

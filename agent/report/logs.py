@@ -93,6 +93,8 @@ def log_changes(step: Step, changes: Sequence[Change]) -> None:
         fields: dict[str, Any] = {"message": change.message}
         if change.skip:
             fields["reason"] = change.skip.value
+        if change.eviction_id:
+            fields["eviction_id"] = change.eviction_id
         if workload := change.workload:
             fields |= {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
         is_calm = change.kind in _CALM

@@ -10,10 +10,10 @@ from prometheus_client.registry import Collector
 from agent.policy.changes import Change, Kind
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.eviction import Skip
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
 from agent.policy.level import deciding_limit
+from agent.policy.reasons import Skip
 from agent.policy.snapshot import HOST
 from agent.policy.text import printable
 from agent.policy.workload import Workload
@@ -86,7 +86,7 @@ def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
 
 def _workloads(step: Step, policy: Policy) -> Iterator[Metric]:
     snapshot, workloads = step.snapshot, step.snapshot.workloads
-    blocks = [(each.victim, snapshot.at - each.at) for each in step.state.ledger.evictions if each.blocking]
+    blocks = [(block.victim, snapshot.at - block.at) for block in step.state.ledger.blocks]
     yield _by_workload("respawn_blocked_seconds", "How long the workload has been kept away.", blocks, max)
     if snapshot.blind:
         return

@@ -5,14 +5,13 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
+from agent.formats.record import Header, encode_header, encode_step
 from agent.jobs import WHEN_WOKEN, Job
 from agent.policy.changes import Change
 from agent.policy.decide import Step
 from agent.policy.errors import UserError
-from agent.policy.eviction import Stage
 from agent.policy.level import Level
 from agent.report.record_folder import RecordFolder
-from agent.report.records import Header, encode
 
 LEAD_SECONDS = 60.0
 # Steps are kept as they are, so that a calm node pays no CPU. One of 110 pods takes about 35 KiB.
@@ -22,7 +21,7 @@ CALM_STEP_SECONDS = 0.95
 
 class Recorder:
     def __init__(self, folder: str, header: Header) -> None:
-        self._folder = RecordFolder(folder, encode(header))
+        self._folder = RecordFolder(folder, encode_header(header))
         self._lead: deque[Step] = deque(maxlen=MAX_LEAD_STEPS)
         self._waiting: deque[tuple[float, Step]] = deque()
         self._episode: float | None = None  # when it began
@@ -30,10 +29,10 @@ class Recorder:
         self.job = Job("recorder", self._write)
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:
-        evictions = step.state.ledger.evictions
-        self._is_evicting = any(each.stage == Stage.REQUESTED for each in evictions)
-        pressure = step.state.pressure
-        is_calm = pressure.known and pressure.level == Level.NORMAL and not any(each.in_flight for each in evictions)
+        pressure, ledger = step.state.pressure, step.state.ledger
+        self._is_evicting = ledger.is_requesting
+        is_evicting = any(attempt.in_flight and attempt.trigger.is_eviction for attempt in ledger.attempts)
+        is_calm = pressure.known and pressure.level == Level.NORMAL and not is_evicting
         if self._episode is None and is_calm:
             self._remember(step, changes)
             return
@@ -73,7 +72,7 @@ class Recorder:
                 if self._is_evicting:
                     return 0.1  # the eviction goes first
                 episode, step = self._waiting[0]
-                self._folder.append(episode, step.snapshot.at, encode(step))
+                self._folder.append(episode, step.snapshot.at, encode_step(step))
                 self._waiting.popleft()
         except OSError as error:
             raise UserError(f"cannot keep records in {folder}: {error.strerror}") from None

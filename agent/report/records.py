@@ -1,31 +1,21 @@
-"""The format of an incident record: a header line, then one line for each step."""
+"""Reads an incident record: a header line, then one line for each step."""
 
 import json
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from agent.documents import MAX_DEPTH, file_name, read_bytes
-from agent.policy.config import Policy
+from agent.formats.record import Header, decode_header, decode_step
 from agent.policy.decide import Step
 from agent.policy.errors import UserError
 from agent.policy.quantity import MIB
 
-FORMAT, FORMAT_VERSION = "llmkube-watchdog-record", 1
 # All the records of one directory fit, so that the parts of a long episode can be joined.
 MAX_READ_BYTES = 128 * MIB
 _LAST_DATE_SECONDS = 2**37
 _ENUMS = {"format", "mode", "priority", "respawn_policy", "result", "skip", "stage", "trigger", "waiting_for"}
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Header:
-    format: str = FORMAT
-    version: int = FORMAT_VERSION
-    agent_version: str
-    node: str
-    policy: Policy
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,17 +23,6 @@ class Record:
     header: Header
     steps: list[Step]
     is_cut: bool  # its last line was incomplete
-
-
-# A misspelt "protected" must not turn into its default. pydantic takes no config for a bare dataclass, hence the lists.
-_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
-_HEADERS, _STEPS = TypeAdapter(list[Header], config=_STRICT), TypeAdapter(list[Step], config=_STRICT)
-
-
-def encode(value: Header | Step) -> bytes:
-    (document,) = _HEADERS.dump_python([value]) if isinstance(value, Header) else _STEPS.dump_python([value])
-    # Not pydantic's own JSON, which refuses the lone surrogates that a name from a command line can hold.
-    return json.dumps(document, separators=(",", ":")).encode() + b"\n"
 
 
 def read_record(path: str) -> Record:
@@ -56,7 +35,7 @@ def read_record(path: str) -> Record:
         try:
             document = json.loads(line, object_hook=_tidy)
             if header and not (isinstance(document, dict) and "format" in document):
-                steps.append(_step(document, steps[-1].snapshot.at if steps else 0))
+                steps.append(_step(document, header, steps[-1].snapshot.at if steps else 0))
             else:
                 header = _header(document, header)
         except (ValueError, RecursionError) as error:
@@ -69,18 +48,14 @@ def read_record(path: str) -> Record:
 
 
 def _header(document: Any, earlier: Header | None) -> Header:
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise UserError("not the header of an incident record")
-    if str(document.get("version")) != str(FORMAT_VERSION):
-        raise UserError(f"format version {document.get('version')!r:.40} is not known to this release")
-    (header,) = _HEADERS.validate_python([document])
+    header = decode_header(document)
     if earlier and header != earlier:
         raise UserError("a record of another node or with other settings begins here; replay it apart")
     return header
 
 
-def _step(document: Any, earliest: float) -> Step:
-    (step,) = _STEPS.validate_python([document])
+def _step(document: Any, header: Header, earliest: float) -> Step:
+    step = decode_step(document, header)
     if not earliest <= step.snapshot.at < _LAST_DATE_SECONDS:
         raise UserError("snapshot.at is not a time, in seconds, that follows the step before it")
     return step

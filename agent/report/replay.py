@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from agent.policy.changes import Change, changes
 from agent.policy.config import Policy
 from agent.policy.decide import Step, decide
-from agent.policy.eviction import Skip
 from agent.policy.explain import SKIPS
 from agent.policy.quantity import format_seconds
+from agent.policy.reasons import Skip
 from agent.report.records import Record
 
 
@@ -61,11 +61,10 @@ def describe(step: Step) -> str:
         parts.append(f"evict {victim}, with {format_seconds(decision.eviction.grace_seconds)} to stop")
     elif decision.skip:
         parts.append(f"{f'spare {victim}' if victim else 'evict nothing'}: {SKIPS[decision.skip]}")
-    parts += [f"stop {each.victim.title} ({each.victim.instance}) again" for each in decision.respawns]
-    blocking = _blocks(step)
-    for each in step.before.ledger.evictions:
-        if each.blocking:
-            parts.append(f"{'keep' if each.id in blocking else 'lift'} the block of {each.victim.title}")
+    again = [attempt.victim for attempt in decision.attempts if not attempt.trigger.is_eviction]
+    parts += [f"stop {workload.title} ({workload.instance}) again" for workload in again]
+    for block in step.before.ledger.blocks:
+        parts.append(f"{'keep' if step.state.ledger.block(block.id) else 'lift'} the block of {block.victim.title}")
     return f"{step.state.pressure.title}; {'; '.join(parts) or 'do nothing'}"
 
 
@@ -76,9 +75,9 @@ def _answer(step: Step) -> object:
 def _action(step: Step) -> object:
     """A dry run's victim counts: whoever asks for one wants to know of the first eviction."""
     decision = step.decision
-    stopped = [(each.victim.key, each.grace_seconds) for each in (decision.eviction, *decision.respawns) if each]
+    stopped = [(attempt.victim.key, attempt.grace_seconds) for attempt in decision.attempts]
     return stopped, decision.victim if decision.skip == Skip.DRY_RUN else None, _blocks(step)
 
 
 def _blocks(step: Step) -> set[str]:
-    return {each.id for each in step.state.ledger.evictions if each.blocking}
+    return {block.id for block in step.state.ledger.blocks}

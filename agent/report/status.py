@@ -5,14 +5,15 @@ from typing import Any
 
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.eviction import Eviction, Skip
 from agent.policy.explain import SKIPS, explain_level, explain_wait, notes
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
+from agent.policy.ledger import Block
 from agent.policy.level import Level, deciding_limit, level_of, watched_limits
+from agent.policy.reasons import Skip
 from agent.policy.selector import has_evictable_runtime, is_within_request, select
 from agent.policy.snapshot import Limit
-from agent.policy.trigger import trouble
+from agent.policy.trigger import limits_under_pressure
 from agent.policy.workload import Workload, eviction_order
 
 Document = dict[str, Any]
@@ -43,7 +44,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
             "in_use_bytes": share and share.in_use_bytes,
         },
         "workloads": [_workload(each, step, policy) for each in sorted(snapshot.workloads, key=eviction_order)],
-        "blocks": [_block(each, snapshot.at) for each in step.state.ledger.evictions if each.blocking],
+        "blocks": [_block(block, snapshot.at) for block in step.state.ledger.blocks],
         "at_critical": _at_critical(step, limit, policy),
     }
 
@@ -90,23 +91,23 @@ def _spared(workload: Workload, step: Step, policy: Policy) -> str | None:
         "within_request": is_within_request(workload, policy),
         "policy_unreadable": not workload.policy_known,
     }
-    return next((reason for reason, holds in reasons.items() if holds), refusal.skip.value if refusal else None)
+    return next((reason for reason, holds in reasons.items() if holds), refusal.result.skip.value if refusal else None)
 
 
-def _block(eviction: Eviction, now: float) -> Document:
-    return _names(eviction.victim) | {
-        "id": eviction.id,
-        "blocked_seconds": now - eviction.at,
-        "last_size_bytes": eviction.victim.resident_bytes,
-        "held": eviction.hold.placed,
-        "waiting_for": eviction.waiting_for,
-        "explanation": explain_wait(eviction),
+def _block(block: Block, now: float) -> Document:
+    return _names(block.victim) | {
+        "id": block.id,
+        "blocked_seconds": now - block.at,
+        "last_size_bytes": block.victim.resident_bytes,
+        "held": block.hold.placed,
+        "waiting_for": block.waiting_for,
+        "explanation": explain_wait(block),
     }
 
 
 def _at_critical(step: Step, limit: Limit | None, policy: Policy) -> Document:
     """The selector's answer if memory were Critical with the workloads as they are."""
-    limits = trouble(step.snapshot.memory, policy)[1] or ([limit] if limit else [])
+    limits = limits_under_pressure(step.snapshot.memory, policy)[1] or ([limit] if limit else [])
     choice = select(limits, step.state.ledger, step.snapshot, policy)
     name = choice.victim and f"{choice.victim.title} ({choice.victim.instance})"
     if not choice.skip:

@@ -8,7 +8,7 @@ import pytest
 from agent.kube.api import MERGE_PATCH, SERVICES_VERSION, STRATEGIC_PATCH, ApiError, path
 from agent.kube.hold_pod import hold_pod
 from agent.kube.options import Options
-from agent.policy.eviction import Eviction
+from agent.policy.ledger import Block
 from agent.policy.workload import Workload
 from tests.chart.helm import EVICTION_ON, settings_from, variables
 from tests.chart.release import Release
@@ -61,8 +61,8 @@ class Agent:
         """As the agent makes it."""
         options = Options(**{field.name: getattr(self.settings, field.name) for field in fields(Options)})
         victim = Workload(key="uid", name="batch", namespace="models")
-        eviction = Eviction(id="1", victim=victim, at=0, grace_seconds=1)
-        return hold_pod(eviction, {"matchLabels": {"app": "batch"}}, 0, None, options)
+        block = Block(id="1", victim=victim, at=0, enforced_since=0)
+        return hold_pod(block, None, {"matchLabels": {"app": "batch"}}, 0, None, options)
 
 
 def refused(answer, words):

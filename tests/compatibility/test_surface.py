@@ -14,7 +14,7 @@ from agent.kube.hold_pod import RECORD_ANNOTATION, WORKLOAD_LABEL
 from agent.policy import pods
 from agent.policy.changes import Kind
 from agent.policy.conditions import REASONS_BEST_FIRST, TYPE
-from agent.policy.eviction import Wait
+from agent.policy.reasons import Wait
 from agent.settings import Match, Settings, WorkloadSettings
 from tests.rig.agent import PREFIX
 from tests.rig.command import command

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.policy.decide import State, decide
-from agent.policy.eviction import Outcome, Result, Skip
 from agent.policy.forecast import fill_rate, grace_seconds
 from agent.policy.level import Level
+from agent.policy.outcome import Outcome, Result
+from agent.policy.reasons import Skip
 from agent.policy.snapshot import HOST, Inventory, Limit, Memory, Snapshot
 from agent.policy.workload import Priority, Size, Workload
 from agent.settings import Settings

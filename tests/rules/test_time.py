@@ -6,8 +6,9 @@ import pytest
 
 from agent.policy.changes import Kind, changes
 from agent.policy.decide import State, Step, decide
-from agent.policy.eviction import Outcome, Result, Skip, Wait
+from agent.policy.outcome import Outcome, Result
 from agent.policy.quantity import GIB
+from agent.policy.reasons import Skip, Wait
 from agent.policy.snapshot import HOST, Inventory, Limit, Memory, Snapshot
 from agent.policy.workload import Priority, Size, Workload
 from agent.settings import Settings
@@ -36,16 +37,17 @@ class Night:
         return decision
 
     def evict_batch(self, now, name="batch"):
-        """The eviction, with the night moved on until Normal has lasted."""
+        """The block as it was set, with the night moved on until Normal has lasted."""
         prod = pod("prod", 28)
-        eviction = self.at(now, prod, pod(name, 30, Priority.BATCH, key=str(now))).eviction
+        attempt = self.at(now, prod, pod(name, 30, Priority.BATCH, key=str(now))).eviction
+        block = self.state.ledger.block(attempt.id)
         for seconds in (1, 31):
             self.at(now + seconds, prod)
-        return eviction
+        return block
 
     @property
     def waits(self):
-        return [each.waiting_for for each in self.state.ledger.evictions if each.blocking]
+        return [block.waiting_for for block in self.state.ledger.blocks]
 
 
 @pytest.mark.parametrize(("respawn_policy", "evictions"), [("fit", 2), ("normal", 144)])
@@ -91,11 +93,11 @@ def test_old_evictions_are_kept_only_while_they_can_make_a_repeat():
     night = Night(respawn_policy="normal")
     _, latest, deleted = night.evict_batch(0), night.evict_batch(100), night.evict_batch(200, "deleted")
     night.at(599, pod("prod", 28), ended=(deleted.id,))
-    assert len(night.state.ledger.evictions) == 3, "all are still in the budget"
+    assert len(night.state.ledger.history) == 3, "all are still in the budget"
     night.at(800, pod("prod", 28))
-    assert [each.id for each in night.state.ledger.evictions] == [latest.id]
+    assert [each.id for each in night.state.ledger.history] == [latest.id]
     night.at(3700, pod("prod", 28))
-    assert not night.state.ledger.evictions
+    assert not night.state.ledger.history
 
 
 def test_a_victim_that_overstays_is_reported_and_the_choice_is_made_without_it():

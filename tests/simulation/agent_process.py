@@ -48,9 +48,11 @@ class AgentProcess:
         threads = SimpleNamespace(Event=lambda: self.process.Event(), Thread=lambda **how: self.process.Thread(**how))
         replacements = {
             "agent.jobs.threading": threads,
-            "agent.kube.mirror.time": self._time,
-            **dict.fromkeys(("agent.jobs.random", "agent.kube.mirror.random"), random),
-            **dict.fromkeys(("agent.jobs.log", "agent.kube.evict.log", "agent.state_file.log"), log),
+            "agent.kube.watch_cache.time": self._time,
+            **dict.fromkeys(("agent.jobs.random", "agent.kube.watch_cache.random"), random),
+            **dict.fromkeys(
+                ("agent.jobs.log", "agent.evictor.log", "agent.kube.evict.log", "agent.state_file.log"), log
+            ),
             "agent.kube.api.Api._connect": connect,
             **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._world),
             "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),

@@ -108,7 +108,7 @@ class History:
         step = self.agent.latest
         if not step or step.snapshot.inventory.stale or step.state.pressure.title != "Normal":
             return "the agent recovers with no restart"
-        if any(each.blocking or each.in_flight for each in step.state.ledger.evictions):
+        if step.state.ledger.blocks or any(attempt.in_flight for attempt in step.state.ledger.attempts):
             return "every block lifts"
         if self.world.holds():
             return "no hold is orphaned"

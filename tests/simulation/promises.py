@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from agent.kube.hold_pod import record_of
+from agent.kube.hold_pod import block_of
 from agent.kube.objects import has_finished, is_terminating, uid
 from agent.policy.changes import Kind
 from tests.simulation.world import TOTAL_GIB, App
@@ -96,10 +96,9 @@ class Promises:
             self._note("log", change.kind, change.message)
             if change.kind == Kind.EVICTED:
                 self._on_counted(change.workload.key)
-        blocking = {each.id for each in step.before.ledger.evictions if each.blocking and each.accepted}
-        for each in step.state.ledger.evictions:
-            if each.id in blocking and not each.blocking:
-                self._on_lift(each)
+        for block in step.before.ledger.blocks_in_force:
+            if not step.state.ledger.block(block.id):
+                self._on_lift(block, is_early=block.id in step.snapshot.inventory.ended)
 
     def _on_decision(self, eviction):
         now, key, settings = self._time.now, eviction.victim.key, self._settings
@@ -175,12 +174,12 @@ class Promises:
             promise(is_going and had_no_answer, "only an accepted eviction is counted")
             self._note("checked", "mistaken count")
 
-    def _on_lift(self, eviction):
-        attempt = next((each for each in self.attempts if each.id == eviction.id), None)
+    def _on_lift(self, block, is_early):
+        attempt = next((each for each in self.attempts if each.id == block.id), None)
         if not attempt or attempt.is_lifted:
             return
         attempt.is_lifted, world = True, self._world
-        if eviction.forgotten:
+        if is_early:
             promise(attempt.app.edited_at >= attempt.at, "a block ends early only by a user's hand")
         else:
             promise(world.is_readable and world.available_gib >= WARNING_GIB, "a block lifts only at Normal")
@@ -189,13 +188,13 @@ class Promises:
 
     def on_delete(self, pod):
         promise(pod in self._world.holds(), "only holds are deleted")
-        others = [each for each in self._holds_of(record_of(pod).id) if each is not pod and not has_finished(each)]
-        attempt = next(each for each in self.attempts if each.id == record_of(pod).id)
+        others = [each for each in self._holds_of(block_of(pod).id) if each is not pod and not has_finished(each)]
+        attempt = next(each for each in self.attempts if each.id == block_of(pod).id)
         is_needed = attempt.grace and not attempt.is_lifted and not has_finished(pod)
         promise(others or not is_needed or attempt.app.edited_at >= attempt.at, "a hold stays while its block does")
 
     def _holds_of(self, eviction_id):
-        return [each for each in self._world.holds() if record_of(each).id == eviction_id]
+        return [each for each in self._world.holds() if block_of(each).id == eviction_id]
 
     def uncounted(self):
         """The victims that this agent evicted, and has not counted."""

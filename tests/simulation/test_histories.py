@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from agent.policy.changes import Kind
-from agent.policy.eviction import Skip
+from agent.policy.reasons import Skip
 from tests.simulation.history import History
 from tests.simulation.network import FAULTS
 from tests.simulation.promises import BrokenPromiseError

@@ -89,7 +89,7 @@ def test_a_record_as_people_save_it_gives_the_clean_result(content, tmp_path):
         (LINES[0], "no complete step"),
         ("dryRun: true\n", "line 1: not JSON"),
         ('{"event": "started"}\n', "line 1: not the header"),
-        (TEXT.replace('"version":1', '"version":2'), "format version 2"),
+        (TEXT.replace('"version":1', '"version":99'), "format version 99"),
         (TEXT.replace('"protected"', '"protectd"'), "line 2: snapshot.inventory.workloads.0.protectd: unknown key"),
         (LINES[0] + LINES[1][:99] + "\n" + LINES[2], "line 2: not JSON"),
         (LINES[0] + LINES[2] + LINES[1], "line 3: snapshot.at"),

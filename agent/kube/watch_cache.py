@@ -14,7 +14,7 @@ from agent.policy.pods import Json
 WORKED_SECONDS = 5.0
 
 
-class Mirror:
+class WatchCache:
     """`keep` returns what to store of an object, or None. `on_change` is not called for a change of conditions."""
 
     def __init__(

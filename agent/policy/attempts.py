@@ -1,0 +1,108 @@
+"""Moves each attempt on: by its answer, by what became of its victim, and by its deadline."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from agent.policy.backoff import backoff_seconds
+from agent.policy.config import Mode, Policy
+from agent.policy.ledger import Attempt, Ledger, Refusal, Stage
+from agent.policy.outcome import Outcome, Result
+from agent.policy.snapshot import Snapshot
+from agent.policy.text import digest
+from agent.policy.workload import Workload
+
+# An eviction in a cluster is up to ten API calls, each with a timeout of 5 s.
+REQUESTED_SECONDS = 60.0
+# A request that got no answer may still be on its way. After this long with the victim untouched, it is not.
+UNSURE_SECONDS = 15.0
+# Where the victim cannot be read directly. By then a watch that hung has been replaced, so the list can be believed.
+UNCONFIRMED_SECONDS = 120.0
+OVERDUE_SECONDS = 30.0  # after the grace period
+LONGEST_RETRY_AFTER_SECONDS = 60.0
+# A victim that is refused again within this time of its last back-off gets a longer one.
+REFUSAL_MEMORY_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    attempts: tuple[Attempt, ...]  # those that go on
+    refusals: tuple[Refusal, ...]
+    accepted: tuple[Attempt, ...]  # in this step or before. Their victims may have gone
+    undone: frozenset[str]  # the ids of those that turned out not to take place
+
+
+def advance_attempts(ledger: Ledger, snapshot: Snapshot, outcomes: Iterable[Outcome], policy: Policy) -> Progress:
+    now = snapshot.at
+    answers = {outcome.attempt_id: outcome for outcome in outcomes}
+    present = {workload.key: workload for workload in snapshot.workloads}
+    refusals = {refusal.key: refusal for refusal in ledger.refusals}
+    going_on, accepted, undone = [], [], set()
+    for attempt in ledger.attempts:
+        victim = present.get(attempt.victim.key)
+        answer = answers.get(attempt.id) or _inferred_answer(attempt, victim, snapshot)
+        if answer and answer.result not in (Result.ACCEPTED, Result.UNKNOWN):
+            refusals[attempt.victim.key] = _refusal(attempt, answer, refusals.get(attempt.victim.key), now)
+            undone.add(attempt.id)
+            continue
+        if answer:
+            stage = Stage.STOPPING if answer.result == Result.ACCEPTED else Stage.UNSURE
+            attempt = replace(attempt, stage=stage, waiting_since=now)
+        is_over = False
+        if not snapshot.inventory.stale:
+            attempt = _observed(attempt, victim, now)
+            is_over = attempt.accepted and (victim is None or _is_given_up(attempt, victim, policy))
+        if attempt.accepted:
+            accepted.append(attempt)
+        if not is_over:
+            going_on.append(attempt)
+    remembered = [
+        refusal
+        for refusal in refusals.values()
+        if snapshot.inventory.stale or (refusal.key in present and now < refusal.until + REFUSAL_MEMORY_SECONDS)
+    ]
+    return Progress(tuple(going_on), tuple(remembered), tuple(accepted), frozenset(undone))
+
+
+def is_interrupted(attempt: Attempt, victim: Workload, policy: Policy) -> bool:
+    """A kubelet finishes a stop by itself. On a host the agent does, so one that restarts has to take it up again."""
+    return policy.mode == Mode.HOST and attempt.accepted and not victim.terminating
+
+
+def _is_given_up(attempt: Attempt, victim: Workload, policy: Policy) -> bool:
+    """The agent was away past the deadline. What has lived that long is a workload like any other."""
+    return attempt.stage == Stage.OVERDUE and is_interrupted(attempt, victim, policy)
+
+
+def _inferred_answer(attempt: Attempt, victim: Workload | None, snapshot: Snapshot) -> Outcome | None:
+    """What to take as the answer when none has come."""
+    inventory = snapshot.inventory
+    waited = snapshot.at - attempt.waiting_since
+    if attempt.stage == Stage.REQUESTED and waited >= REQUESTED_SECONDS:
+        return Outcome(attempt.id, Result.UNKNOWN)
+    if attempt.stage != Stage.UNSURE or inventory.stale:
+        return None
+    if attempt.id in inventory.overtaken:
+        return Outcome(attempt.id, Result.CANCELLED)
+    patience = UNCONFIRMED_SECONDS if attempt.id in inventory.unconfirmed else UNSURE_SECONDS
+    if waited >= patience and not _shows_acceptance(attempt, victim):
+        return Outcome(attempt.id, Result.FAILED)
+    return None
+
+
+def _shows_acceptance(attempt: Attempt, victim: Workload | None) -> bool:
+    return victim is None or victim.terminating
+
+
+def _observed(attempt: Attempt, victim: Workload | None, now: float) -> Attempt:
+    if attempt.stage == Stage.REQUESTED or not (attempt.accepted or _shows_acceptance(attempt, victim)):
+        return attempt
+    is_overdue = now - attempt.waiting_since > attempt.grace_seconds + OVERDUE_SECONDS
+    stage = Stage.OVERDUE if is_overdue else Stage.STOPPING
+    return replace(attempt, stage=stage)
+
+
+def _refusal(attempt: Attempt, answer: Outcome, earlier: Refusal | None, now: float) -> Refusal:
+    tries = earlier.tries + 1 if earlier else 1
+    jitter = int(digest(attempt.id), 16) / 16**16  # not random, so that a record replays exactly
+    wait = max(backoff_seconds(tries, jitter), min(answer.retry_after_seconds, LONGEST_RETRY_AFTER_SECONDS))
+    return Refusal(attempt.victim.key, answer.result, now + wait, tries)

@@ -1,0 +1,61 @@
+"""The evictions that took place: the budget, and whether a workload is evicted again and again."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from agent.policy.config import Policy
+from agent.policy.ledger import Attempt, Eviction, Ledger
+from agent.policy.outcome import Hold
+from agent.policy.snapshot import Snapshot
+from agent.policy.workload import Workload
+
+REPEAT_SECONDS = 3600.0
+# Longer than any rule waits for memory to settle after an eviction.
+RECENT_SECONDS = 300.0
+
+
+def is_budget_spent(ledger: Ledger, now: float, policy: Policy) -> bool:
+    return sum(now - eviction.at < policy.eviction_window for eviction in ledger.history) >= policy.max_evictions
+
+
+def is_repeat(ledger: Ledger, workload: Workload, now: float) -> bool:
+    latest = _latest_by_group(ledger.history).get(workload.group)
+    return latest is not None and _makes_a_repeat(latest, now)
+
+
+def update_history(
+    ledger: Ledger, accepted: Iterable[Attempt], snapshot: Snapshot, policy: Policy
+) -> tuple[Eviction, ...]:
+    history = {eviction.id: eviction for eviction in ledger.history}
+    holds = {release.id: release.hold for release in ledger.releases} | {
+        block.id: block.hold for block in ledger.blocks
+    }
+    for attempt in accepted:
+        if attempt.trigger.is_eviction and attempt.id not in history:
+            history[attempt.id] = Eviction(
+                id=attempt.id,
+                victim=attempt.victim,
+                at=attempt.at,
+                trigger=attempt.trigger,
+                hold=holds.get(attempt.id, Hold()),
+                adopted=attempt.adopted,
+            )
+    for eviction_id in history.keys() & set(snapshot.inventory.ended):
+        history[eviction_id] = replace(history[eviction_id], forgotten=True)
+    return _still_needed(list(history.values()), ledger, snapshot.at, policy)
+
+
+def _still_needed(history: list[Eviction], ledger: Ledger, now: float, policy: Policy) -> tuple[Eviction, ...]:
+    """One that is over and out of the budget matters only as its workload's latest."""
+    needed = {attempt.id for attempt in ledger.attempts} | {block.id for block in ledger.blocks}
+    needed |= {eviction.id for eviction in history if now - eviction.at < max(RECENT_SECONDS, policy.eviction_window)}
+    needed |= {eviction.id for eviction in _latest_by_group(history).values() if _makes_a_repeat(eviction, now)}
+    return tuple(eviction for eviction in history if eviction.id in needed)
+
+
+def _latest_by_group(history: Iterable[Eviction]) -> dict[str, Eviction]:
+    return {eviction.victim.group: eviction for eviction in sorted(history, key=lambda eviction: eviction.at)}
+
+
+def _makes_a_repeat(eviction: Eviction, now: float) -> bool:
+    return not eviction.forgotten and now - eviction.at < REPEAT_SECONDS

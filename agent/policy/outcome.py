@@ -1,0 +1,43 @@
+"""The answer to a request to stop a workload."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from agent.policy.reasons import Skip
+
+
+class Result(StrEnum):
+    ACCEPTED = "accepted"
+    UNKNOWN = "unknown"  # no answer: it may have been accepted
+    CANCELLED = "cancelled"  # the victim was gone or had changed, or memory had recovered
+    PDB_BLOCKED = "pdb_blocked"
+    DENIED = "denied"  # this victim cannot be stopped; another may
+    FAILED = "failed"  # nobody can be, for now
+
+    @property
+    def skip(self) -> Skip:
+        """The reason to give while a victim with this result is not tried again."""
+        return {Result.CANCELLED: Skip.IN_PROGRESS, Result.PDB_BLOCKED: Skip.PDB_BLOCKED}.get(self, Skip.API_ERROR)
+
+    @property
+    def moves_on(self) -> bool:
+        """Whether the next candidate may go instead. An outage is no reason to stop a more important workload."""
+        return self in (Result.PDB_BLOCKED, Result.DENIED)
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """What a block in a cluster rests on."""
+
+    placed: bool = False
+    controller: str = ""  # the API path of the controller whose selector and pod template count
+    revision: str = ""  # changes with that template, and when the workload is deleted and made again
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    attempt_id: str
+    result: Result
+    detail: str = ""
+    hold: Hold = Hold()
+    retry_after_seconds: float = 0.0

@@ -1,0 +1,47 @@
+"""The fixed words for why the agent acts, holds fire or keeps a block. Users' programs match on their values."""
+
+from enum import StrEnum
+
+
+class Trigger(StrEnum):
+    """Why a workload is stopped."""
+
+    CRITICAL = "critical"
+    FORECAST = "forecast"
+    THRASHING = "thrashing"
+    RESPAWN = "respawn"  # it came back while it was blocked
+    RESUME = "resume"  # an earlier agent began to stop it
+
+    @property
+    def is_eviction(self) -> bool:
+        """The others only uphold an earlier eviction, so they spend no budget and set no block."""
+        return self not in (Trigger.RESPAWN, Trigger.RESUME)
+
+
+class Skip(StrEnum):
+    """Why nothing is evicted, in the order in which the rules apply."""
+
+    DISABLED = "disabled"
+    STALE_DATA = "stale_data"
+    IN_PROGRESS = "in_progress"
+    EMPTY = "empty"
+    BELOW_GUARD = "below_guard"
+    UNATTRIBUTED = "unattributed"
+    FLOOR = "floor"
+    RUNTIME_INELIGIBLE = "runtime_ineligible"
+    ALL_PROTECTED = "all_protected"
+    WITHIN_REQUEST = "within_request"
+    RATE_LIMITED = "rate_limited"
+    DRY_RUN = "dry_run"
+    PDB_BLOCKED = "pdb_blocked"
+    API_ERROR = "api_error"
+
+
+class Wait(StrEnum):
+    """What a block is waiting for."""
+
+    VICTIM = "victim"
+    READING = "reading"
+    NORMAL = "normal"
+    ROOM = "room"
+    HEADROOM = "headroom"
