@@ -69,8 +69,8 @@ class Watchdog:
     def _step(self) -> None:
         self._is_nudged = False
         outcomes = self._evictor.outcomes()  # before the snapshot, which must be no older than they are
-        snapshot = self._sampler.sample(self._backend.inventory())
         before = self._state
+        snapshot = self._sampler.sample(self._backend.inventory(), [block.victim for block in before.ledger.blocks])
         self._state, decision = decide(before, snapshot, outcomes, self._policy)
         previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)
         self._remember(self.latest)

@@ -56,7 +56,7 @@ class Agent:
         cgroups = Cgroups(settings.cgroup_root)
         self._requests: Requests | None = None
         is_host = settings.mode == Mode.HOST
-        self._backend, sizer = self._on_host(cgroups, state) if is_host else self._in_cluster(cgroups)
+        self._backend, sizer = self._on_host(state) if is_host else self._in_cluster(cgroups)
         host = host or HostMemory(settings.proc_root)
         self._sampler = Sampler(host, settings.proc_root, cgroups, sizer, self._clock)
         # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
@@ -118,13 +118,12 @@ class Agent:
         self._jobs.append(recorder.job)
         return recorder
 
-    def _on_host(self, cgroups: Cgroups, state: State) -> tuple[Backend, Sizer]:
+    def _on_host(self, state: State) -> tuple[Backend, Sizer]:
         self._requests = Requests(self._settings.state_dir, state.ledger, self._nudge)
         backend = HostBackend(
             entries=[each.entry() for each in self._settings.workloads],
             discover=self._settings.discover,
             proc_root=self._settings.proc_root,
-            cgroup_root=cgroups.root,
             interval=self._settings.memory_watchdog_interval,
             requests=self._requests,
             memory=self._memory,

@@ -73,7 +73,7 @@ def _check_choice(snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
         yield Finding("workloads", Verdict.WARN, f"{count}, and none could be evicted: {SKIPS[choice.skip]}", fix)
     elif choice.victim:
         yield Finding("workloads", Verdict.OK, f"{count}; {choice.victim.title} would go first")
-    if not choice.skip and guard(limits, snapshot, policy):
+    if not choice.skip and all(guard(limit, snapshot, policy) for limit in limits):
         message = f"managed workloads hold no more than {policy.friendly_fire_guard * 100:g}% of the memory in use now"
         fix = "nothing is evicted until they do; if they never will, lower --friendly-fire-guard"
         yield Finding("guard", Verdict.WARN, message, fix)

@@ -26,6 +26,7 @@ def encode_hold(block: Block, attempt: Attempt | None) -> str:
         repeat=stored.repeat,
         hold=stored.hold,
         bystanders=stored.bystanders,
+        in_place_of=stored.in_place_of,
     )
     if attempt:
         going_on = StoredAttempt.of(attempt)

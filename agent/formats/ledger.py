@@ -89,6 +89,8 @@ class StoredBlock:
     hold: StoredHold
     enforced_since: float
     bystanders: tuple[str, ...]
+    normal_since: float | None = None
+    in_place_of: str = ""
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -101,6 +103,8 @@ class StoredBlock:
             hold=StoredHold.of(block.hold),
             enforced_since=block.enforced_since,
             bystanders=block.bystanders,
+            normal_since=block.normal_since,
+            in_place_of=block.in_place_of,
         )
 
     def load(self) -> Block:
@@ -113,6 +117,8 @@ class StoredBlock:
             hold=self.hold.load(),
             enforced_since=self.enforced_since,
             bystanders=self.bystanders,
+            normal_since=self.normal_since,
+            in_place_of=self.in_place_of,
         )
 
 

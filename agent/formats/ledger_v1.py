@@ -31,6 +31,7 @@ class EvictionV1:
     adopted: bool = False
     hold: StoredHold = field(default_factory=StoredHold)
     bystanders: tuple[str, ...] = ()
+    in_place_of: str = ""  # only holds have it
 
     def attempt(self) -> StoredAttempt | None:
         if self.stage == "done":
@@ -58,6 +59,7 @@ class EvictionV1:
             hold=self.hold,
             enforced_since=self.at,
             bystanders=self.bystanders,
+            in_place_of=self.in_place_of,
         )
 
     def eviction(self) -> StoredEviction | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from agent.policy.level import Level, Pressure
-from agent.policy.snapshot import Limit, Memory, Stall
+from agent.policy.snapshot import Limit, Memory, Stall, UnreadableLimit, kind_of
 
 
 @dataclass(kw_only=True)
@@ -26,6 +26,7 @@ class StoredLimit:
         )
 
     def load(self) -> Limit:
+        kind_of(self.name)  # raises ValueError for a kind that this release does not know
         return Limit(
             name=self.name,
             total_bytes=self.total_bytes,
@@ -55,6 +56,7 @@ class StoredMemory:
     unexplained_bytes: int = 0
     stall: StoredStall | None = None
     failure: str = ""
+    unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by limit
 
     @classmethod
     def of(cls, memory: Memory) -> Self:
@@ -63,6 +65,7 @@ class StoredMemory:
             unexplained_bytes=memory.unexplained_bytes,
             stall=StoredStall.of(memory.stall) if memory.stall else None,
             failure=memory.failure,
+            unreadable={limit.name: limit.cause for limit in memory.unreadable},
         )
 
     def load(self) -> Memory:
@@ -71,6 +74,7 @@ class StoredMemory:
             unexplained_bytes=self.unexplained_bytes,
             stall=self.stall.load() if self.stall else None,
             failure=self.failure,
+            unreadable=tuple(UnreadableLimit(name, cause) for name, cause in self.unreadable.items()),
         )
 
 

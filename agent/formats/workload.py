@@ -11,13 +11,24 @@ class StoredSize:
     resident_bytes: int
     mapped_bytes: int = 0
     rss_bytes: int | None = None
+    device_bytes: int | None = None  # absent in version 1, which counted all that was declared
 
     @classmethod
     def of(cls, size: Size) -> Self:
-        return cls(resident_bytes=size.resident_bytes, mapped_bytes=size.mapped_bytes, rss_bytes=size.rss_bytes)
+        return cls(
+            resident_bytes=size.resident_bytes,
+            mapped_bytes=size.mapped_bytes,
+            rss_bytes=size.rss_bytes,
+            device_bytes=size.device_bytes,
+        )
 
-    def load(self) -> Size:
-        return Size(resident_bytes=self.resident_bytes, mapped_bytes=self.mapped_bytes, rss_bytes=self.rss_bytes)
+    def load(self, declared_device_bytes: int) -> Size:
+        return Size(
+            resident_bytes=self.resident_bytes,
+            mapped_bytes=self.mapped_bytes,
+            rss_bytes=self.rss_bytes,
+            device_bytes=declared_device_bytes if self.device_bytes is None else self.device_bytes,
+        )
 
 
 @dataclass(kw_only=True)
@@ -38,6 +49,11 @@ class StoredWorkload:
     qos_class: str = ""
     device_bytes: int = 0
     size: StoredSize | None = None
+    priority_declared: bool = False
+    pod_priority: int = 0
+    ready: bool = True
+    orphaned: bool = False
+    cgroup: str = ""
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
@@ -58,6 +74,11 @@ class StoredWorkload:
             qos_class=workload.qos_class,
             device_bytes=workload.device_bytes,
             size=StoredSize.of(workload.size) if workload.size else None,
+            priority_declared=workload.priority_declared,
+            pod_priority=workload.pod_priority,
+            ready=workload.ready,
+            orphaned=workload.orphaned,
+            cgroup=workload.cgroup,
         )
 
     def load(self) -> Workload:
@@ -77,5 +98,10 @@ class StoredWorkload:
             request_bytes=self.request_bytes,
             qos_class=self.qos_class,
             device_bytes=self.device_bytes,
-            size=self.size.load() if self.size else None,
+            size=self.size.load(self.device_bytes) if self.size else None,
+            priority_declared=self.priority_declared,
+            pod_priority=self.pod_priority,
+            ready=self.ready,
+            orphaned=self.orphaned,
+            cgroup=self.cgroup,
         )

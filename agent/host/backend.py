@@ -1,8 +1,6 @@
 """Host mode: the workloads are process trees."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from agent.host.signals import is_alive
@@ -11,7 +9,6 @@ from agent.host.stopper import Stopper
 from agent.host.trees import Forest, Tree
 from agent.host.unblock import Requests
 from agent.jobs import Clock, Job
-from agent.node.files import ReadError, read
 from agent.node.processes import can_see_others
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Ledger
@@ -23,7 +20,6 @@ from agent.policy.workload import Workload
 
 # Soon enough to catch a respawn before it has loaded its model, within half a percent of a core.
 ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
-_CGROUP = re.compile(r"^\d+:memory:(/.+)$|^0::(/.+)$", re.MULTILINE)
 
 
 class HostBackend:
@@ -35,14 +31,13 @@ class HostBackend:
         entries: Sequence[Entry],
         discover: bool,
         proc_root: str,
-        cgroup_root: str,
         interval: float,
         requests: Requests,
         memory: Callable[[], Memory],
         on_change: Callable[[], None],
         clock: Clock,
     ) -> None:
-        self._proc_root, self._cgroup_root, self._interval = proc_root, cgroup_root, interval
+        self._proc_root, self._interval = proc_root, interval
         self._requests, self._on_change, self._clock = requests, on_change, clock
         self._groups = {entry.group for entry in entries}
         self._is_looking = discover or bool(entries)
@@ -79,13 +74,6 @@ class HostBackend:
             return sized, f"other processes cannot be read under {self._proc_root}; is it the host's, without hidepid?"
         return sized, ""
 
-    def cgroups_of(self, workloads: tuple[Workload, ...]) -> Iterable[tuple[str, str]]:
-        for workload in workloads:
-            with suppress(ReadError):
-                content = read(f"{self._proc_root}/{self._offered[workload.key].processes[0].pid}/cgroup") or b""
-                if found := _CGROUP.search(content.decode(errors="surrogateescape")):
-                    yield workload.key, self._cgroup_root + (found[1] or found[2])
-
     def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
         victim = attempt.victim
         if any(each.workload.key == victim.key for each in self._stopper.stopping()):
@@ -102,7 +90,7 @@ class HostBackend:
         if not is_still_needed():
             return Outcome(attempt.id, Result.CANCELLED, "memory has recovered")
         try:
-            self._stopper.stop(tree, attempt.grace_seconds)
+            self._stopper.stop(replace(tree, workload=replace(tree.workload, size=victim.size)), attempt.grace_seconds)
         except PermissionError as error:
             return Outcome(attempt.id, Result.DENIED, str(error))
         return Outcome(attempt.id, Result.ACCEPTED)

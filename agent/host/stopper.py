@@ -57,7 +57,8 @@ class Stopper:
             with self._lock:
                 self._stops[key] = replace(stop, tree=tree)
             waited = self._clock() - stop.since
-            if waited >= stop.grace_seconds or (waited >= POLL_SECONDS and is_out_of_time(waited, self._memory())):
+            is_late = waited >= POLL_SECONDS and is_out_of_time(tree.workload, waited, self._memory())
+            if waited >= stop.grace_seconds or is_late:
                 _send_all(tree, signal.SIGKILL)
             # A process stuck in a driver may never go, and is not worth twenty looks a second.
             delay = min(delay, POLL_SECONDS if waited < stop.grace_seconds + 5 else 1.0)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from agent.jobs import Clock
+from agent.node.cgroups import cgroup_of
 from agent.node.processes import UNREADABLE, ProcessTable
 from agent.policy.matching import Entry, classify, only_quotes
 from agent.policy.workload import SHARED_DAEMONS, Workload
@@ -121,7 +122,18 @@ class Forest:
         since_boot = process.create_time() - psutil.boot_time()
         key = f"{pid}@{since_boot:.2f}"
         started_at = self._started.get(key) or self._clock() - (_uptime() - since_boot)
-        return Seen(process, parent, replace(workload, key=key, instance=f"pid {pid}", started_at=started_at), argv)
+        return Seen(
+            process,
+            parent,
+            replace(
+                workload,
+                key=key,
+                instance=f"pid {pid}",
+                started_at=started_at,
+                cgroup=cgroup_of(psutil.PROCFS_PATH, pid),
+            ),
+            argv,
+        )
 
 
 def _children(seen: dict[int, Seen]) -> dict[int, list[int]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agent.jobs import Clock, Job
 from agent.kube.api import Api, ApiError, for_each, path
 from agent.kube.controllers import lineage
-from agent.kube.objects import ServiceKey, is_terminating, parse_time, phase, pod_path, service_of_pod, uid
+from agent.kube.objects import ServiceKey, condition, is_terminating, parse_time, phase, pod_path, service_of_pod, uid
 from agent.kube.options import Options
 from agent.kube.services import Services
 from agent.kube.watch_cache import WatchCache
@@ -73,6 +73,7 @@ class Workloads:
             instance=metadata["name"],
             group=group,
             started_at=parse_time(pod["status"].get("startTime") or metadata["creationTimestamp"]),
+            ready=condition(pod, "Ready").get("status") == "True",
             terminating=is_terminating(pod),
             request_bytes=memory_request_bytes(pod),
             qos_class=qos_class(pod),

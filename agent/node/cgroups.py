@@ -1,15 +1,17 @@
-"""The pods' cgroups: v1 or v2, under the cgroupfs or the systemd driver."""
+"""Memory cgroups, v1 or v2, and the pods' among them under the cgroupfs or the systemd driver."""
 
 import os
 import re
 from dataclasses import dataclass
 
-from agent.node.files import ReadError, Table, mapped_file_bytes, read_number
+from agent.node.files import ReadError, Table, mapped_file_bytes, read, read_number
 from agent.node.stall import read_stall
 from agent.policy.snapshot import PODS, Limit
 
 # podUID, or kubepods-burstable-podUID.slice with underscores for the UID's dashes.
 _POD = re.compile(r"(?:^|[-/])pod([\w-]+)(?:\.slice)?(?:/|$)", re.MULTILINE)
+# A line of /proc/PID/cgroup. Where both versions are mounted, the memory controller is v1's and comes first.
+_MEMBERSHIP = re.compile(r"^(?:\d+:(?:[^:]*,)?memory(?:,[^:]*)?|0:):(/.*)$", re.MULTILINE)
 NEAR_LIMIT = 0.95
 OWN_STALL = 0.1
 
@@ -40,6 +42,15 @@ def pod_uid(cgroup_path: str) -> str:
     return found[1].replace("_", "-") if found else ""
 
 
+def cgroup_of(proc_root: str, pid: int) -> str:
+    """Its path under the cgroup root. Empty if it is unknown, or outside the agent's cgroup namespace."""
+    try:
+        found = _MEMBERSHIP.search(os.fsdecode(read(f"{proc_root}/{pid}/cgroup") or b""))
+    except ReadError:
+        return ""
+    return found[1] if found and ".." not in found[1].split("/") else ""
+
+
 class Cgroups:
     def __init__(self, root: str) -> None:
         is_v1 = os.path.isdir(f"{root}/memory") and not os.path.exists(f"{root}/cgroup.controllers")
@@ -59,14 +70,18 @@ class Cgroups:
         self.kubepods, self.pods = max(trees, key=lambda tree: len(tree[1]), default=("", {}))
 
     def ceiling(self, host_bytes: int) -> Limit | None:
-        """None unless the pods can meet it before the host runs out."""
-        limit = read_number(f"{self.kubepods}/{self.version.limit}") if self.kubepods else None
-        if not limit or limit >= host_bytes:
+        return self.limit(PODS, self.kubepods, host_bytes) if self.kubepods else None
+
+    def limit(self, name: str, folder: str, host_bytes: int) -> Limit | None:
+        """None unless the cgroup can meet its limit before the host runs out."""
+        total = read_number(f"{folder}/{self.version.limit}")
+        if not total or total >= host_bytes:
             return None
-        usage = self.usage(self.kubepods)
+        usage = self.usage(folder)
         if usage is None:
-            raise ReadError(f"{self.kubepods} has a memory limit and no usage")
-        return Limit(PODS, limit, max(0, limit - usage[0]), usage[1])
+            raise ReadError(f"{folder} has a memory limit and no usage")
+        held, mapped = usage
+        return Limit(name, total, max(0, total - held), mapped)
 
     def usage(self, folder: str) -> tuple[int, int] | None:
         """The bytes that cannot be dropped, and the mapped files among those that can. None if the cgroup is gone."""

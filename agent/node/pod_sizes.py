@@ -2,7 +2,6 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -48,9 +47,6 @@ class PodSizes:
         if running and not any(each.size for each in running):
             return sized, f"no pod's cgroup can be read under {self._cgroups.root}; is the host's mounted there?"
         return sized, ""
-
-    def cgroups_of(self, workloads: tuple[Workload, ...]) -> Iterable[tuple[str, str]]:
-        return ()  # they are among the pods' cgroups, all of which the sampler looks at
 
     def _sized(self, workload: Workload) -> Workload | None:
         """None for a terminating pod whose cgroup has gone: only then is all of its memory back."""

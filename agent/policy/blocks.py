@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from agent.policy.config import Policy, RespawnPolicy
-from agent.policy.guard import charged_bytes
 from agent.policy.history import is_repeat
 from agent.policy.ledger import Attempt, Block, Ledger, Release
-from agent.policy.level import Pressure, has_lasted, watched_limits
+from agent.policy.level import Level, Pressure, has_lasted, reading, watched_limits
 from agent.policy.outcome import Outcome
 from agent.policy.reasons import Wait
 from agent.policy.snapshot import Snapshot
+from agent.policy.usage import held_bytes, limits_of, may_hold
 from agent.policy.workload import Workload
 
 # Linux gives a process's start in hundredths of a second, rounded down.
@@ -22,6 +22,7 @@ RELEASE_SECONDS = 300.0
 def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
     victim = attempt.victim
     others = [other for other in snapshot.workloads if other.group == victim.group and other.key != victim.key]
+    serving = [other.instance for other in others if other.ready and not other.terminating and not victim.ready]
     return Block(
         id=attempt.id,
         victim=victim,
@@ -29,6 +30,7 @@ def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
         repeat=is_repeat(ledger, victim, attempt.at),
         enforced_since=attempt.at,
         bystanders=tuple(sorted(other.key for other in others)),
+        in_place_of=min(serving, default=""),
     )
 
 
@@ -59,7 +61,8 @@ def review_blocks(
     }
     staying, ended = [], []
     for block in ledger.blocks:
-        block = replace(block, hold=holds.get(block.id, block.hold))
+        normal_since = _normal_since(block, pressure, snapshot, policy)
+        block = replace(block, hold=holds.get(block.id, block.hold), normal_since=normal_since)
         is_void = block.id in undone or block.id in inventory.ended
         if not is_void and (wait := _waiting_for(block, ledger, pressure, snapshot, policy)):
             staying.append(replace(block, waiting_for=wait))
@@ -71,19 +74,31 @@ def review_blocks(
     return tuple(staying), tuple(releases.values())
 
 
+def _is_unknown(block: Block, pressure: Pressure, snapshot: Snapshot) -> bool:
+    return not pressure.known or any(may_hold(block.victim, limit.name) for limit in snapshot.memory.unreadable)
+
+
+def _normal_since(block: Block, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> float | None:
+    """A shortage elsewhere, such as in another container, is no reason to keep the victim away."""
+    own = reading(replace(snapshot.memory, limits=tuple(limits_of(block.victim, snapshot.memory.limits))), policy)
+    if _is_unknown(block, pressure, snapshot) or (own and own[0] > Level.NORMAL):
+        return None
+    return next(since for since in (block.normal_since, pressure.normal_since, snapshot.at) if since is not None)
+
+
 def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> Wait | None:
     if any(attempt.in_flight and attempt.victim.key == block.victim.key for attempt in ledger.attempts):
         return Wait.VICTIM
-    if not pressure.known or snapshot.inventory.stale:
+    if _is_unknown(block, pressure, snapshot) or snapshot.inventory.stale:
         return Wait.READING
-    if not has_lasted(pressure.normal_since, snapshot.at, policy):
+    if not has_lasted(block.normal_since, snapshot.at, policy):
         return Wait.NORMAL
     if policy.respawn_policy == RespawnPolicy.NORMAL or block.id in snapshot.inventory.unwanted:
         return None
     # The eviction itself brought Normal back, so ask what the workload's return would do.
     left = [
-        (limit.available_bytes - charged_bytes(block.victim, limit), limit.total_bytes)
-        for limit in watched_limits(snapshot.memory, policy)
+        (limit.available_bytes - held_bytes(block.victim, limit.name), limit.total_bytes)
+        for limit in limits_of(block.victim, watched_limits(snapshot.memory, policy))
     ]
     if any(available < 0 for available, _ in left):
         return Wait.ROOM

@@ -5,7 +5,7 @@ from agent.policy.ledger import Block
 from agent.policy.level import THRASHING, Level, Pressure, misconfiguration
 from agent.policy.quantity import format_bytes
 from agent.policy.reasons import Skip, Trigger, Wait
-from agent.policy.snapshot import HOST, Snapshot
+from agent.policy.snapshot import HOST, LimitKind, Snapshot, kind_of
 
 SKIPS = {
     Skip.DISABLED: "eviction is off",
@@ -39,7 +39,24 @@ _WAITS = {
 
 def explain_wait(block: Block) -> str:
     """Completes "waiting for"."""
-    return _WAITS[block.waiting_for].format(size=format_bytes(block.victim.resident_bytes))
+    wait = _WAITS[block.waiting_for].format(size=format_bytes(block.victim.resident_bytes))
+    if not block.in_place_of:
+        return wait
+    return (
+        f"{wait}. It was not Ready, and did not fit beside {block.in_place_of}, which is. "
+        "A rollout waits until both fit, or until the old pod is deleted"
+    )
+
+
+def explain_limit(name: str) -> str:
+    """Completes "available memory"."""
+    match kind_of(name):
+        case LimitKind.HOST:
+            return "on the host"
+        case LimitKind.PODS:
+            return "under the pods' ceiling"
+        case LimitKind.CGROUP:
+            return f"in the cgroup {name.partition(':')[2]}"
 
 
 def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str:
@@ -48,21 +65,21 @@ def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str
     if pressure.level == Level.NORMAL:
         return "enough memory is available"
     if pressure.cause == THRASHING:
-        names = sorted({each.title for each in snapshot.workloads if each.key in snapshot.stalled})
+        names = sorted({workload.title for workload in snapshot.workloads if workload.key in snapshot.stalled})
         stalled = ", ".join(names) or "an unmanaged pod"
         return (
             f"thrashing: {stalled} stalls at its own limit" if snapshot.stalled else "thrashing: tasks wait on memory"
         )
     threshold = policy.memory_pressure_critical if pressure.level == Level.CRITICAL else policy.memory_pressure_warning
-    where = "on the host" if pressure.cause == HOST else "under the pods' ceiling"
-    return f"available memory {where} fell below {threshold}"
+    return f"available memory {explain_limit(pressure.cause)} fell below {threshold}"
 
 
 def problems(snapshot: Snapshot, policy: Policy) -> list[str]:
     """What keeps the agent from doing its job. Any of these makes it unready."""
     faults = [misconfiguration(limit, policy) for limit in snapshot.memory.limits]
+    faults += [f"the {limit.name} limit is not watched: {limit.cause}" for limit in snapshot.memory.unreadable]
     blind = snapshot.blind and f"blind: {snapshot.blind}"
-    return [each for each in (snapshot.memory.failure, blind, snapshot.inventory.stale, *faults) if each]
+    return [text for text in (snapshot.memory.failure, blind, snapshot.inventory.stale, *faults) if text]
 
 
 def notes(snapshot: Snapshot) -> list[str]:
@@ -73,6 +90,7 @@ def notes(snapshot: Snapshot) -> list[str]:
             found.append(f"{workload.title} ({workload.instance}) stalls at its own memory limit")
         if not workload.size and not workload.terminating and not snapshot.blind:
             found.append(f"the memory of {workload.title} ({workload.instance}) cannot be seen, so it is not evicted")
-    if any(each.name == HOST and snapshot.unexplained_bytes > each.total_bytes / 5 for each in snapshot.memory.limits):
+    host_bytes = sum(limit.total_bytes for limit in snapshot.memory.limits if limit.name == HOST)
+    if snapshot.unexplained_bytes > host_bytes / 5:
         found.append("nothing explains over a fifth of the host's memory; if a GPU holds it, declare device memory")
     return found

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from agent.policy.config import Mode, Policy
 from agent.policy.level import watched_limits
 from agent.policy.snapshot import Limit, Memory
+from agent.policy.usage import limits_of
 from agent.policy.workload import Workload
 
 Sample = tuple[float, int]  # a time, and the bytes available then
@@ -56,13 +57,13 @@ def seconds_to_stop(workload: Workload | None, policy: Policy) -> float:
 
 def grace_seconds(workload: Workload, memory: Memory, policy: Policy) -> float:
     """At most half of the time to spare, because a kubelet cannot shorten a period once begun."""
-    spare = seconds_left(memory.limits) - STOP_OVERHEAD_SECONDS[policy.mode]
+    spare = seconds_left(limits_of(workload, memory.limits)) - STOP_OVERHEAD_SECONDS[policy.mode]
     return max(MIN_GRACE_SECONDS, min(_full_grace(workload, policy), spare / 2))
 
 
-def is_out_of_time(waited_seconds: float, memory: Memory) -> bool:
+def is_out_of_time(workload: Workload, waited_seconds: float, memory: Memory) -> bool:
     """Whether a process in its grace period must be killed now. At a steady rate that is when the period ends."""
-    return waited_seconds >= seconds_left(memory.limits) - STOP_OVERHEAD_SECONDS[Mode.HOST]
+    return waited_seconds >= seconds_left(limits_of(workload, memory.limits)) - STOP_OVERHEAD_SECONDS[Mode.HOST]
 
 
 def _full_grace(workload: Workload | None, policy: Policy) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agent.policy.config import Policy
 from agent.policy.reasons import Skip
 from agent.policy.snapshot import HOST, Limit, Snapshot
-from agent.policy.workload import Workload
+from agent.policy.usage import held_bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,30 +19,28 @@ class Share:
         return min(1.0, self.managed_bytes / max(1, self.in_use_bytes))
 
 
-def charged_bytes(workload: Workload, limit: Limit) -> int:
-    """Device memory and a host's own processes take nothing from under the pods' ceiling."""
-    if limit.name == HOST:
-        return workload.resident_bytes
-    return workload.size.resident_bytes if workload.size and workload.namespace else 0
-
-
 def share_of(limit: Limit, snapshot: Snapshot) -> Share:
     """Each page counts once, and alike on both sides. Terminating workloads count: they still hold memory."""
+    managed = mapped = 0
+    for workload in snapshot.workloads:
+        if workload.size and (held := held_bytes(workload, limit.name)):
+            managed += held
+            mapped += workload.size.mapped_bytes
     # The kernel's figures give only a lower bound of the mapped pages, and so do the workloads' own.
-    mapped = max(limit.mapped_bytes, sum(each.size.mapped_bytes for each in snapshot.workloads if each.size))
+    in_use = limit.total_bytes - limit.available_bytes + max(limit.mapped_bytes, mapped)
     return Share(
-        managed_bytes=sum(charged_bytes(each, limit) for each in snapshot.workloads),
-        in_use_bytes=min(limit.total_bytes, limit.total_bytes - limit.available_bytes + mapped),
+        managed_bytes=managed,
+        in_use_bytes=min(limit.total_bytes, in_use),
         unexplained_bytes=snapshot.unexplained_bytes if limit.name == HOST else 0,
     )
 
 
-def guard(limits: list[Limit], snapshot: Snapshot, policy: Policy) -> Skip | None:
-    """None when our workloads are the cause under any of the limits that are in trouble."""
-    shares = [share_of(limit, snapshot) for limit in limits]
-    needed = policy.friendly_fire_guard
-    if any(each.managed_bytes > needed * each.in_use_bytes for each in shares):
+def guard(limit: Limit, snapshot: Snapshot, policy: Policy) -> Skip | None:
+    """None when our workloads are the cause."""
+    share = share_of(limit, snapshot)
+    needed_bytes = policy.friendly_fire_guard * share.in_use_bytes
+    if share.managed_bytes > needed_bytes:
         return None
-    if any(each.managed_bytes + each.unexplained_bytes > needed * each.in_use_bytes for each in shares):
+    if share.managed_bytes + share.unexplained_bytes > needed_bytes:
         return Skip.UNATTRIBUTED
     return Skip.BELOW_GUARD

@@ -11,7 +11,9 @@ def inherit(ledger: Ledger, now: float) -> Ledger:
     return Ledger(
         attempts=tuple(_inherited_attempt(attempt, now) for attempt in ledger.attempts),
         # Nobody knows why a process was started while no agent was there, so it is no respawn.
-        blocks=tuple(replace(block, at=min(block.at, now), enforced_since=now) for block in ledger.blocks),
+        blocks=tuple(
+            replace(block, at=min(block.at, now), enforced_since=now, normal_since=None) for block in ledger.blocks
+        ),
         releases=tuple(replace(release, at=min(release.at, now)) for release in ledger.releases),
         history=tuple(replace(eviction, at=min(eviction.at, now)) for eviction in ledger.history),
     )

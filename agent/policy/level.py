@@ -61,6 +61,11 @@ def level_of(limit: Limit, policy: Policy) -> Level:
     return Level.NORMAL
 
 
+def shortfall_bytes(limit: Limit, policy: Policy) -> int:
+    """How much it takes to end Critical. Negative above that threshold."""
+    return policy.memory_pressure_critical.of(limit.total_bytes) - limit.available_bytes
+
+
 def reading(memory: Memory, policy: Policy) -> tuple[Level, str] | None:
     """The level of this reading alone, and its cause. None when it is unknown."""
     levels = [(level_of(limit, policy), limit.name) for limit in watched_limits(memory, policy)]
@@ -68,7 +73,7 @@ def reading(memory: Memory, policy: Policy) -> tuple[Level, str] | None:
         return None
     if memory.stall and memory.stall.full_10s >= THRASHING_STALL:
         levels.append((Level.WARNING, THRASHING))
-    return max(levels, key=lambda each: each[0])
+    return max(levels, key=lambda level_and_cause: level_and_cause[0])
 
 
 def next_pressure(before: Pressure, memory: Memory, now: float, policy: Policy) -> Pressure:
@@ -98,4 +103,4 @@ def has_lasted(since: float | None, now: float, policy: Policy) -> bool:
 def deciding_limit(pressure: Pressure, memory: Memory, policy: Policy) -> Limit | None:
     """The limit that sets the level. At Normal and when thrashing, that is the host's."""
     limits = watched_limits(memory, policy)
-    return next((each for each in limits if each.name == pressure.cause), limits[0] if limits else None)
+    return next((limit for limit in limits if limit.name == pressure.cause), limits[0] if limits else None)

@@ -40,7 +40,9 @@ def is_news(last: Step, memory: Memory, now: float, policy: Policy) -> bool:
     if any(last.snapshot.at < refusal.until <= now for refusal in last.state.ledger.refusals):
         return True
     available = {limit.name: limit.available_bytes for limit in then.limits}
-    fell = any(available.get(each.name, 0) - each.available_bytes > each.total_bytes / 100 for each in memory.limits)
+    fell = any(
+        available.get(limit.name, 0) - limit.available_bytes > limit.total_bytes / 100 for limit in memory.limits
+    )
     return fell and elapsed >= 0.25
 
 

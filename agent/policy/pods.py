@@ -83,6 +83,8 @@ def with_policy(workload: Workload, pod: Json, service: Json | None) -> tuple[Wo
     workload = replace(
         workload,
         priority=read("priority", lambda value: parse_priority(value or "normal"), Priority.NORMAL),
+        priority_declared=bool(declared.get("priority")),
+        pod_priority=pod["spec"].get("priority") or 0,
         protected=read("eviction-protection", parse_flag, False) or is_never_a_victim(pod),
         runtime=read("runtime", parse_runtime, "") or _shared_daemon(pod),
         device_bytes=read("device-memory", parse_bytes, 0, protects=False),

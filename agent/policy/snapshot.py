@@ -1,22 +1,44 @@
 """Everything that one decision knows about the node."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import lru_cache
 
 from agent.policy.ledger import Ledger
 from agent.policy.workload import Workload
 
-HOST, PODS = "host", "pods"
+
+class LimitKind(StrEnum):
+    """A limit's name is its kind or, where there can be several, `KIND:WHICH`."""
+
+    HOST = "host"
+    PODS = "pods"  # the ceiling of the pods' cgroup
+    CGROUP = "cgroup"  # on a host, one that several workloads share
+
+
+HOST, PODS = LimitKind.HOST.value, LimitKind.PODS.value
+
+
+@lru_cache(maxsize=64)
+def kind_of(limit_name: str) -> LimitKind:
+    return LimitKind(limit_name.partition(":")[0])
 
 
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """Something that can run out: the host's memory, or the ceiling of the pods' cgroup."""
+    """Something that can run out."""
 
     name: str
     total_bytes: int
     available_bytes: int
     mapped_bytes: int = 0  # mapped files: in use, though they count as available
     fill_bytes_per_second: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadableLimit:
+    name: str
+    cause: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +58,7 @@ class Memory:
     unexplained_bytes: int = 0
     stall: Stall | None = None
     failure: str = ""
+    unreadable: tuple[UnreadableLimit, ...] = ()  # unknown by themselves, while the others are watched
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,5 +91,5 @@ class Snapshot:
 
     @property
     def unexplained_bytes(self) -> int:
-        declared = sum(workload.device_bytes for workload in self.workloads)
-        return max(0, self.memory.unexplained_bytes - self.parked_bytes - declared)
+        credited = sum(workload.size.device_bytes for workload in self.workloads if workload.size)
+        return max(0, self.memory.unexplained_bytes - self.parked_bytes - credited)

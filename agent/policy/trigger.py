@@ -7,6 +7,7 @@ from agent.policy.ledger import Attempt, Ledger, Stage
 from agent.policy.level import THRASHING_STALL, Level, level_of, watched_limits
 from agent.policy.reasons import Trigger
 from agent.policy.snapshot import HOST, Limit, Memory
+from agent.policy.usage import limits_of
 
 # The stall figure is a mean over a minute, so it takes that long to show what an eviction achieved.
 THRASHING_SETTLE_SECONDS = 60.0
@@ -17,16 +18,16 @@ FRESH_SECONDS = 1.0
 def limits_under_pressure(memory: Memory, policy: Policy) -> tuple[Trigger | None, list[Limit]]:
     """The trigger, and the limits that set it off."""
     limits = watched_limits(memory, policy)
-    if critical := [each for each in limits if level_of(each, policy) == Level.CRITICAL]:
+    if critical := [limit for limit in limits if level_of(limit, policy) == Level.CRITICAL]:
         return Trigger.CRITICAL, critical
     if policy.evict_ahead:
         # From Warning only: a model that loads fast and levels off is no emergency.
-        warned = [each for each in limits if level_of(each, policy) == Level.WARNING]
-        if running_out := [each for each in warned if seconds_left([each]) < seconds_to_stop(None, policy)]:
+        warned = [limit for limit in limits if level_of(limit, policy) == Level.WARNING]
+        if running_out := [limit for limit in warned if seconds_left([limit]) < seconds_to_stop(None, policy)]:
             return Trigger.FORECAST, running_out
     stall = memory.stall
     if policy.evict_on_thrashing and stall and min(stall.full_10s, stall.full_60s) >= THRASHING_STALL:
-        return Trigger.THRASHING, [each for each in limits if each.name == HOST]
+        return Trigger.THRASHING, [limit for limit in limits if limit.name == HOST]
     return None, []
 
 
@@ -39,4 +40,4 @@ def is_still_needed(attempt: Attempt, ledger: Ledger, memory: Memory, now: float
         return True
     if attempt.trigger == Trigger.RESPAWN:
         return any(is_respawn(attempt.victim, block) for block in ledger.blocks)
-    return bool(limits_under_pressure(memory, policy)[1])
+    return bool(limits_of(attempt.victim, limits_under_pressure(memory, policy)[1]))

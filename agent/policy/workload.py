@@ -30,6 +30,7 @@ class Size:
     resident_bytes: int  # each page once, shared memory and memory-backed volumes included
     mapped_bytes: int = 0  # the part of it that is mapped files, which the kernel counts as available
     rss_bytes: int | None = None  # summed over its processes; only reported
+    device_bytes: int = 0  # host memory that a device holds for it, outside its cgroup
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,29 +41,29 @@ class Workload:
     instance: str = ""  # the pod's name, or "pid N"
     group: str = ""  # what a block keeps away; empty if nothing would bring the workload back
     priority: Priority = Priority.NORMAL
+    priority_declared: bool = False
+    pod_priority: int = 0  # the value of its PriorityClass
     protected: bool = False
     runtime: str = ""  # empty if none is declared and it runs no shared daemon
     policy_known: bool = True
     started_at: float = 0.0
+    ready: bool = True  # only a pod can be otherwise
     terminating: bool = False
+    orphaned: bool = False  # its main process has gone, and these are what it left
+    cgroup: str = ""  # on a host, its path under the cgroup root; empty if unknown
     grace_seconds: float | None = None  # its own, if it has one
     request_bytes: int = 0
     qos_class: str = ""
-    device_bytes: int = 0  # declared: held outside its cgroup
+    device_bytes: int = 0  # as declared. Its size has the part of this that counts
     size: Size | None = None  # None until measured, or if it cannot be
 
     @property
     def resident_bytes(self) -> int:
-        return self.size.resident_bytes + self.device_bytes if self.size else 0
+        return self.size.resident_bytes + self.size.device_bytes if self.size else 0
 
     @property
     def title(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
-
-
-def eviction_order(workload: Workload) -> tuple[int, int, float, str, str]:
-    """Sort key: the first workload is the victim."""
-    return (workload.priority.rank, -workload.resident_bytes, workload.started_at, workload.name, workload.key)
 
 
 def parse_priority(value: object) -> Priority:

@@ -19,6 +19,7 @@ _SPARED = {
     "protected": "protected",
     "within_request": "within its request",
     "policy_unreadable": "policy unreadable",
+    "outside_limit": "not under the limit that is short",
     "pdb_blocked": "disruption budget",
     "api_error": "the last try failed",
     "in_progress": "just changed",
@@ -57,7 +58,10 @@ def _memory(status: Json) -> Iterator[RenderableType]:
     for limit in status["limits"]:
         available, total = limit["available_bytes"], limit["total_bytes"]
         figures = f" {format_bytes(available)} of {format_bytes(total)} available"
-        table.add_row(plain(limit["name"].title()), Text.assemble(_bar(limit), figures))
+        kind, _, which = limit["name"].partition(":")
+        if which:
+            table.add_row(kind.title(), plain(which))
+        table.add_row("" if which else plain(kind.title()), Text.assemble(_bar(limit), figures))
         marks = f"W: Warning below {format_bytes(limit['warning_bytes'])}"
         table.add_row("", plain(f"{marks}, C: Critical below {format_bytes(limit['critical_bytes'])}", "dim"))
     table.add_row("Forecast", _forecast(status))
@@ -107,7 +111,13 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
         # Replicas share a name.
         shown = plain(f"{name} ({workload['instance']})" if names.count(name) > 1 else name)
         verdict = plain(spared) if spared else plain("no: first in line", "red") if is_victim else plain("no")
-        table.add_row(shown, plain(workload["priority"]), size, verdict)
+        # An agent of an earlier release gives none of these.
+        if workload.get("orphaned"):
+            shown.append(", orphaned", "yellow")
+        if workload.get("ready") is False:
+            shown.append(", not Ready", "yellow")
+        pod_priority = f" ({workload['pod_priority']})" if workload.get("pod_priority") else ""
+        table.add_row(shown, plain(workload["priority"] + pod_priority), size, verdict)
     yield table
 
 

@@ -73,13 +73,15 @@ def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
         yield _gauge("memory_unexplained_bytes", "In use, and accounted for nowhere.", step.snapshot.unexplained_bytes)
     if memory.stall:
         yield _gauge("memory_stall_ratio", "Share of 10 s in which all tasks waited on memory.", memory.stall.full_10s)
-    totals = [([each.name], each.total_bytes) for each in memory.limits]
-    yield _gauges("memory_limit_bytes", "The host's usable memory, and the pods' ceiling.", ["limit"], totals)
-    available = [([each.name], each.available_bytes) for each in memory.limits]
+    totals = [([printable(each.name)], each.total_bytes) for each in memory.limits]
+    yield _gauges("memory_limit_bytes", "The size of each limit.", ["limit"], totals)
+    available = [([printable(each.name)], each.available_bytes) for each in memory.limits]
     yield _gauges("memory_available_bytes", "Memory available under each limit.", ["limit"], available)
     levels = {"warning": policy.memory_pressure_warning, "critical": policy.memory_pressure_critical}
     marks = [
-        ([each.name, name], level.of(each.total_bytes)) for each in memory.limits for name, level in levels.items()
+        ([printable(each.name), name], level.of(each.total_bytes))
+        for each in memory.limits
+        for name, level in levels.items()
     ]
     yield _gauges("memory_threshold_bytes", "Available memory below which a level begins.", ["limit", "level"], marks)
 

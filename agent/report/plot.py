@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import Counter
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import cycle, groupby
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from agent.policy.changes import Change, Kind
 from agent.policy.errors import UserError
 from agent.policy.quantity import GIB, MIB
-from agent.policy.snapshot import HOST
+from agent.policy.snapshot import HOST, PODS
 from agent.policy.text import printable
 from agent.report.replay import Replay
 
@@ -82,8 +82,9 @@ class _Picture:
         unit, unit_name = _unit(max((each.available_bytes for r in readings for each in r.values()), default=0))
         policy = self._replay.policy
         thresholds = {"Warning": policy.memory_pressure_warning, "Critical": policy.memory_pressure_critical}
-        for name, limit in latest.items():
-            where, colour, dashes = ("host", "black", "--") if name == HOST else ("pods' ceiling", "#4c78a8", ":")
+        for (name, limit), colour in zip(latest.items(), cycle(("black", *_WORKLOAD_COLOURS))):
+            where = "pods' ceiling" if name == PODS else _short(name)
+            dashes = "--" if name == HOST else ":"
             values = [each[name].available_bytes / unit if name in each else math.nan for each in readings]
             axes.plot(self._times, values, color=colour, marker=".", markersize=3, label=f"available: {where}")
             for level, threshold in thresholds.items():

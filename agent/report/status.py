@@ -11,10 +11,11 @@ from agent.policy.guard import share_of
 from agent.policy.ledger import Block
 from agent.policy.level import Level, deciding_limit, level_of, watched_limits
 from agent.policy.reasons import Skip
-from agent.policy.selector import has_evictable_runtime, is_within_request, select
-from agent.policy.snapshot import Limit
+from agent.policy.selector import eviction_order, has_evictable_runtime, is_within_request, select
+from agent.policy.snapshot import HOST, Limit
 from agent.policy.trigger import limits_under_pressure
-from agent.policy.workload import Workload, eviction_order
+from agent.policy.usage import may_hold
+from agent.policy.workload import Workload
 
 Document = dict[str, Any]
 
@@ -24,6 +25,8 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
     limit = deciding_limit(pressure, snapshot.memory, policy)
     share = share_of(limit, snapshot) if limit and not snapshot.blind else None
     forecast = seconds_to_critical(snapshot.memory, policy)
+    limit_name = limit.name if limit else HOST
+    ranked = sorted(snapshot.workloads, key=lambda workload: eviction_order(workload, limit_name))
     return identity | {
         "sampled_at": snapshot.at,
         "ready": not problems,
@@ -33,7 +36,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
         "level": pressure.title,
         "cause": pressure.cause if pressure.known and pressure.level > Level.NORMAL else None,
         "explanation": explain_level(pressure, snapshot, policy),
-        "limits": [_limit(each, step, policy) for each in snapshot.memory.limits],
+        "limits": [_limit(limit, step, policy) for limit in snapshot.memory.limits],
         "time_to_critical_seconds": forecast if math.isfinite(forecast) else None,
         "stall_ratio": snapshot.memory.stall.full_10s if snapshot.memory.stall else None,
         "unexplained_bytes": snapshot.unexplained_bytes if snapshot.memory.limits else None,
@@ -43,7 +46,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
             "managed_bytes": share and share.managed_bytes,
             "in_use_bytes": share and share.in_use_bytes,
         },
-        "workloads": [_workload(each, step, policy) for each in sorted(snapshot.workloads, key=eviction_order)],
+        "workloads": [_workload(workload, limit_name, step, policy) for workload in ranked],
         "blocks": [_block(block, snapshot.at) for block in step.state.ledger.blocks],
         "at_critical": _at_critical(step, limit, policy),
     }
@@ -65,9 +68,12 @@ def _names(workload: Workload) -> Document:
     return {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
 
 
-def _workload(workload: Workload, step: Step, policy: Policy) -> Document:
+def _workload(workload: Workload, limit_name: str, step: Step, policy: Policy) -> Document:
     return _names(workload) | {
         "priority": workload.priority.value,
+        "pod_priority": workload.pod_priority if workload.namespace else None,
+        "ready": workload.ready,
+        "orphaned": workload.orphaned,
         "protected": workload.protected,
         "runtime": workload.runtime or None,
         "qos_class": workload.qos_class or None,
@@ -76,11 +82,11 @@ def _workload(workload: Workload, step: Step, policy: Policy) -> Document:
         "request_bytes": workload.request_bytes,
         "device_bytes": workload.device_bytes,
         "stalled": workload.key in step.snapshot.stalled,
-        "spared": _spared(workload, step, policy),
+        "spared": _spared(workload, limit_name, step, policy),
     }
 
 
-def _spared(workload: Workload, step: Step, policy: Policy) -> str | None:
+def _spared(workload: Workload, limit_name: str, step: Step, policy: Policy) -> str | None:
     """What keeps this workload from being a victim, whatever the others do."""
     refusal = step.state.ledger.refusal(workload, step.snapshot.at)
     reasons = {
@@ -90,6 +96,7 @@ def _spared(workload: Workload, step: Step, policy: Policy) -> str | None:
         "protected": workload.protected,
         "within_request": is_within_request(workload, policy),
         "policy_unreadable": not workload.policy_known,
+        "outside_limit": not may_hold(workload, limit_name),
     }
     return next((reason for reason, holds in reasons.items() if holds), refusal.result.skip.value if refusal else None)
 

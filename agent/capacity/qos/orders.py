@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -12,8 +12,9 @@ from agent.policy.config import Policy
 from agent.policy.pods import is_managed, is_never_a_victim, service_name, with_policy
 from agent.policy.qos import limit, pod_request, running_containers
 from agent.policy.quantity import GIB
-from agent.policy.selector import has_evictable_runtime
-from agent.policy.workload import Size, Workload, eviction_order
+from agent.policy.selector import eviction_order, has_evictable_runtime
+from agent.policy.snapshot import HOST
+from agent.policy.workload import Size, Workload
 
 ASSUMED_NODE_BYTES = 64 * GIB
 
@@ -56,7 +57,7 @@ def rank(scene: Scene, policy: Policy, node_bytes: int | None) -> list[Neighbour
             "kubelet", (each for each in standings if not each.exposure.exempt), lambda s: kubelet_order(s.exposure)
         )
         _number("kernel", standings, lambda s: kernel_order(s.exposure))
-        _number("watchdog", (each for each in standings if not each.spared), lambda s: eviction_order(s.workload))
+        _number("watchdog", (each for each in standings if not each.spared), lambda s: eviction_order(s.workload, HOST))
         result.append(Neighbours(node, size, not known, standings))
     return result
 
@@ -82,7 +83,9 @@ def _standing(subject: Subject, scene: Scene, node_bytes: int) -> Standing:
         size=Size(exposure.usage_bytes),
     )
     service = scene.services.get((subject.namespace, service_name(pod)))
-    return Standing(subject, exposure, *with_policy(workload, pod, service))
+    workload, notes = with_policy(workload, pod, service)
+    # A manifest names its PriorityClass, and only the API server fills in the value.
+    return Standing(subject, exposure, replace(workload, pod_priority=exposure.priority or 0), notes)
 
 
 def _why_spared(standing: Standing, policy: Policy, alone: bool) -> str | None:
