@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -41,18 +41,21 @@ def read_bytes(path: str, max_bytes: int = MAX_BYTES) -> bytes:
     return content
 
 
-def read_documents(path: str, max_bytes: int = MAX_BYTES) -> list[Any]:
-    """Every document of the file, in order. A blank one is None, so that positions count as the user counts them."""
+def read_documents(path: str, max_bytes: int = MAX_BYTES, text_keys: Container[str] = ()) -> list[Any]:
+    """Every document of the file, in order. A blank one is None, so that positions count as the user counts them.
+
+    Under one of the `text_keys`, in any letter case, a value stays the text that was written.
+    """
     content = read_bytes(path, max_bytes)
     try:
         # JSON is YAML too, but this is several times as fast on what `kubectl get -o json` prints.
-        document = json.loads(content, object_pairs_hook=_without_repeats)
+        document = json.loads(content, object_pairs_hook=_without_repeats, parse_float=str if text_keys else None)
         if sum(1 for _ in _levels(document)) <= MAX_DEPTH:
             return [document]
     except (ValueError, RecursionError):
         pass  # not JSON, or faulty; the YAML reader says where
     try:
-        return list(_YamlReader(content).documents())
+        return list(_YamlReader(content, text_keys).documents())
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         position = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
@@ -69,7 +72,8 @@ class _YamlReader:
     first builds a tree of nodes: 13 s and 450 MiB for a list of 5,000 pods.
     """
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, text_keys: Container[str]) -> None:
+        self._text_keys = text_keys
         self._next = yaml.CSafeLoader(content).get_event
         self._anchors: dict[str, Any] = {}
         self._aliased = 0
@@ -113,7 +117,10 @@ class _YamlReader:
             key = self._value(event, depth)
             if isinstance(key, (dict, list)):
                 raise _error("a key must be one value; is this a template that has not been rendered?", event)
-            value = self._value(self._next(), depth)
+            value_event = self._next()
+            value = self._value(value_event, depth)
+            if self._text_keys and value is not None and str(key).strip().lower() in self._text_keys:
+                value = getattr(value_event, "value", value)  # only a scalar has its text
             if key == "<<" and not getattr(event, "style", None):
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):

@@ -7,6 +7,7 @@ import structlog
 
 from agent.backend import Backend
 from agent.jobs import WHEN_WOKEN, Clock, Job
+from agent.policy.attempts import REQUESTED_SECONDS
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.errors import UserError
@@ -38,7 +39,7 @@ class Evictor:
         self._ledger = Ledger()
         self._requests: deque[tuple[Attempt, Block | None]] = deque()
         self._outcomes: deque[Outcome] = deque()
-        self.job = Job("evictor", self._work)
+        self.job = Job("evictor", self._work, stuck_after_seconds=2 * REQUESTED_SECONDS)
 
     def submit(self, step: Step) -> None:
         self._ledger = step.state.ledger

@@ -1,13 +1,14 @@
 """Work that repeats on a thread of its own."""
 
+import math
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import structlog
 
-from agent.policy.backoff import backoff_seconds
+from agent.policy.backoff import LONGEST_RETRY_AFTER_SECONDS, backoff_seconds
 from agent.policy.errors import UserError
 
 Clock = Callable[[], float]
@@ -23,31 +24,39 @@ def steady_clock() -> Clock:
 
 
 class Job:
-    """`step` returns the seconds until it should run again.
+    """`step` returns the seconds until it should run again. A wake-up runs it at once, even in a back-off.
 
-    A UserError is trouble outside the agent, and is retried with backoff. Any other ends the job and fails /healthz.
+    A UserError is trouble outside the agent, and is retried with back-off. Any other ends the job, and so the agent.
     """
 
-    def __init__(self, name: str, step: Callable[[], float]) -> None:
+    def __init__(self, name: str, step: Callable[[], float], stuck_after_seconds: float = math.inf) -> None:
         self.name = name
         self.failures = 0
-        self.woken = threading.Event()
         self._step = step
+        self._stuck_after_seconds = stuck_after_seconds
+        self._stuck_at = math.inf
+        self._retry_after_seconds = 0.0
+        self._woken = threading.Event()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     def wake(self) -> None:
-        self.woken.set()
+        self._woken.set()
 
     def turn(self) -> float:
-        self.woken.clear()
+        self._woken.clear()
+        self._retry_after_seconds = 0.0
+        self._stuck_at = time.monotonic() + self._stuck_after_seconds
         try:
             delay = self._step()
         except UserError as error:
             self.failures += 1
             report = log.warning if self.failures == 1 else log.debug
             report("retrying", job=self.name, message=str(error))
-            return min(error.retry_after_seconds, 60) + backoff_seconds(self.failures, random.random())
+            self._retry_after_seconds = min(error.retry_after_seconds, LONGEST_RETRY_AFTER_SECONDS)
+            return backoff_seconds(self.failures, random.random())
+        finally:
+            self._stuck_at = math.inf
         if self.failures:
             log.info("recovered", job=self.name, message=f"{self.name} works again")
         self.failures = 0
@@ -67,18 +76,20 @@ class Job:
             self._thread.join(seconds)
 
     @property
-    def dead(self) -> bool:
+    def is_dead(self) -> bool:
         return self._thread.ident is not None and not self._thread.is_alive() and not self._stopped.is_set()
+
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() > self._stuck_at
 
     def _run(self) -> None:
         try:
             while not self._stopped.is_set():
                 delay = self.turn()
+                if self._retry_after_seconds:  # the server asked for this, so new work does not cut it short
+                    self._stopped.wait(self._retry_after_seconds)
                 if not self._stopped.is_set():  # `turn` may have cleared the wake-up that `stop` sent
-                    (self._stopped if self.failures else self.woken).wait(delay)
+                    self._woken.wait(delay)
         except Exception:
             log.exception("job_died", job=self.name, message=f"{self.name} has stopped for good")
-
-
-def dead_jobs(jobs: Iterable[Job]) -> list[str]:
-    return [f"the {job.name} thread has died" for job in jobs if job.dead]

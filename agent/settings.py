@@ -8,23 +8,38 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from pydantic.alias_generators import to_camel
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from agent.host.entries import Entry
 from agent.kube.options import Options
 from agent.policy.config import Mode, Policy, RespawnPolicy
 from agent.policy.errors import UserError, did_you_mean
-from agent.policy.matching import Entry
 from agent.policy.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
-from agent.policy.workload import Priority, parse_flag, parse_priority, parse_runtime
+from agent.policy.workload import MAX_NAME_LENGTH, Priority, parse_flag, parse_priority, parse_runtime
 
 ENV_PREFIX = "WATCHDOG_"
+# The defaults of these allow more than a user who typed the key is likely to have meant.
+SAFEGUARDS = ("dry_run", "respect_requests", "evictable_runtimes", "discover", "max_evictions", "friendly_fire_guard")
+# The keys whose value is text even where YAML would see a number: `cmdline: 3.10` is not 3.1.
+TEXT_KEYS = ("name", "cmdline", "executable", "runtime")
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list | dict):
+        raise UserError(f"expected one value, not {str(value)[:40]}")
+    if isinstance(value, bool | float):
+        raise UserError(f"{value} may not be what was written; put it in quotes")
+    if value is None:
+        raise UserError("has no value")
+    return str(value)
 
 
 def _runtimes(value: object) -> tuple[str, ...]:
-    words = value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
-    return tuple(parse_runtime(str(word).strip("[]\"'")) for word in words if word != "[]")
+    text = " ".join(map(_text, value)) if isinstance(value, list | tuple) else _text(value)
+    words = (word.strip("[]\"'") for word in text.replace(",", " ").split())
+    return tuple(parse_runtime(word) for word in words if word)
 
 
 def _config_map(value: object) -> str:
-    kind, _, name = str(value).strip().rpartition("/")
+    kind, _, name = _text(value).strip().rpartition("/")
     if kind.lower() not in ("", "cm", "configmap", "configmaps"):
         raise UserError(
             f"{value!r} is not configmap/NAME; a workload controller would remove pods that it did not make"
@@ -64,8 +79,9 @@ class _Section(BaseModel):
 
 
 class Match(_Section):
-    cmdline: str = ""  # not stripped: a final space tells "--alias chat " from "--alias chat-prod"
-    executable: Annotated[str, BeforeValidator(lambda value: str(value or "").strip())] = ""
+    # Not stripped: a final space tells "--alias chat " from "--alias chat-prod".
+    cmdline: Annotated[str, BeforeValidator(_text)] = ""
+    executable: Annotated[str, BeforeValidator(lambda value: "" if value is None else _text(value).strip())] = ""
 
     @model_validator(mode="after")
     def _is_not_everything(self) -> Self:
@@ -75,11 +91,11 @@ class Match(_Section):
 
 
 class WorkloadSettings(_Section):
-    name: str = Field(pattern=r"\S")
+    name: Annotated[str, BeforeValidator(_text)] = Field(pattern=r"\S", max_length=MAX_NAME_LENGTH)
     match: Match
     priority: Annotated[Priority, BeforeValidator(parse_priority)] = Priority.NORMAL
     eviction_protection: Flag = False
-    runtime: Annotated[str, BeforeValidator(lambda value: parse_runtime(value or ""))] = ""
+    runtime: Annotated[str, BeforeValidator(lambda value: parse_runtime("" if value is None else _text(value)))] = ""
     device_memory: Annotated[int, BeforeValidator(parse_bytes)] = 0
 
     def entry(self) -> Entry:

@@ -12,7 +12,7 @@ from agent.evictor import Evictor
 from agent.formats.record import Header
 from agent.host.backend import HostBackend
 from agent.host.unblock import Requests
-from agent.jobs import Clock, Job, dead_jobs, steady_clock
+from agent.jobs import Clock, Job, steady_clock
 from agent.node.cgroups import Cgroups
 from agent.node.host_memory import HostMemory
 from agent.node.pod_sizes import PodSizes
@@ -20,7 +20,7 @@ from agent.node.processes import use_proc_root
 from agent.node.sampler import Sampler, Sizer
 from agent.policy.config import Mode
 from agent.policy.decide import State
-from agent.policy.explain import problems
+from agent.policy.health import problems, warnings
 from agent.policy.ledger import Ledger
 from agent.policy.snapshot import Memory, Snapshot
 from agent.report.metrics import Metrics
@@ -121,10 +121,11 @@ class Agent:
     def _on_host(self, state: State) -> tuple[Backend, Sizer]:
         self._requests = Requests(self._settings.state_dir, state.ledger, self._nudge)
         backend = HostBackend(
-            entries=[each.entry() for each in self._settings.workloads],
+            entries=[workload.entry() for workload in self._settings.workloads],
             discover=self._settings.discover,
             proc_root=self._settings.proc_root,
             interval=self._settings.memory_watchdog_interval,
+            ledger=state.ledger,
             requests=self._requests,
             memory=self._memory,
             on_change=self._nudge,
@@ -152,18 +153,26 @@ class Agent:
     def _listen(self) -> Server:
         routes = {
             "/metrics": lambda: (200, CONTENT_TYPE_LATEST, self._metrics.render()),
-            "/healthz": lambda: verdict(self._unhealthy()),
-            "/readyz": lambda: verdict(self._unready()),
+            "/healthz": lambda: verdict(self.unhealthy()),
+            "/readyz": lambda: verdict(self._unready(), self._warnings()),
             "/status": self._status,
         }
         return Server(self._settings.listen_address, self._settings.port, routes)
 
-    def _unhealthy(self) -> list[str]:
-        return dead_jobs(self.jobs) + (["the loop is stuck"] if self._watchdog and self._watchdog.is_stuck else [])
+    def unhealthy(self) -> list[str]:
+        """What only a restart might mend."""
+        faults = [f"the {job.name} thread has died" for job in self.jobs if job.is_dead]
+        faults += [f"the {job.name} thread is stuck" for job in self.jobs if job.is_stuck]
+        return faults + (["the loop is stuck"] if self._watchdog and self._watchdog.is_stuck else [])
 
     def _unready(self) -> list[str]:
         step = self._watchdog and self._watchdog.latest
-        return self._unhealthy() + (problems(step.snapshot, self._policy) if step else ["there is no reading yet"])
+        found = problems(step.snapshot, step.state.ledger, self._policy) if step else ["there is no reading yet"]
+        return self.unhealthy() + found
+
+    def _warnings(self) -> list[str]:
+        step = self._watchdog and self._watchdog.latest
+        return warnings(step.snapshot, step.state.ledger) if step and self._policy.may_act else []
 
     def _status(self) -> Response:
         step = self._watchdog and self._watchdog.latest

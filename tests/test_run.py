@@ -77,6 +77,12 @@ def test_a_bad_flag_gets_one_line_that_names_the_cause(flags, cause):
         ("workloads:\n- {name: a, match: {cmdline: a}, evictionProtecton: true}", "workloads[0]: unknown key"),
         ("workloads:\n- {name: a, match: {cmdline: a}, evictionProtection: }", "evictionProtection: None is neither"),
         ("workloads:\n- {name: a, match: {}}", "workloads[0].match: needs cmdline or executable"),
+        ("evictionEnabled: true\ndryRun:", "dryRun has no value"),
+        ("evictionEnabled: true\nevictableRuntimes: ~", "evictableRuntimes has no value"),
+        ("evictableRuntimes: {vllm: true}", "evictableRuntimes: expected one value"),
+        ("workloads:\n- {name: a, match: {executable: [a, b]}}", "match.executable: expected one value"),
+        ("workloads:\n- {name: a, match: {cmdline: a}, runtime: [vllm]}", "runtime: expected one value"),
+        pytest.param(f"workloads:\n- {{name: {'a' * 100_000}, match: {{cmdline: a}}}}", "name: string", id="long name"),
         ("port: [1", "line 2"),
         ("- port", "expected keys and values"),
         ("port: 1\n---\nport: 2", "holds 2 documents"),
@@ -93,6 +99,7 @@ def test_a_bad_file_gets_one_line_that_names_it_and_the_cause(tmp_path, text, ca
 
 def test_a_misspelt_variable_is_refused_and_those_of_systemd_are_not(start_agent):
     assert "did you mean WATCHDOG_DRY_RUN?" in refusal("run", env={"WATCHDOG_DRYRUN": "true"})
+    assert "WATCHDOG_DRY_RUN has no value" in refusal("run", "--eviction-enabled", env={"WATCHDOG_DRY_RUN": ""})
     assert "WATCHDOG_PORT: " in refusal("run", env={"WATCHDOG_PORT": "tcp://10.0.0.1:80"})
     assert start_agent(env={"WATCHDOG_USEC": "30000000", "WATCHDOG_PID": "1"}).get("/healthz")[0] == 200
 

@@ -13,7 +13,7 @@ from pydantic_settings import EnvSettingsSource, SettingsError
 from agent.documents import read_documents
 from agent.policy.errors import UserError
 from agent.policy.quantity import MIB
-from agent.settings import ENV_PREFIX, Settings, by_field_name
+from agent.settings import ENV_PREFIX, SAFEGUARDS, TEXT_KEYS, Settings, by_field_name
 
 MAX_CONFIG_BYTES = MIB
 
@@ -45,8 +45,9 @@ def load_settings(args: argparse.Namespace, defaults: dict[str, Any] | None = No
     environment = _environment()
     path = (environment | flags).get("config", "").strip()
     file = _file(path) if path else {}
+    given = {name: value for name, value in file.items() if value is not None} | environment | flags
     try:
-        return Settings(**(defaults or {}) | file | environment | flags)
+        settings = Settings(**(defaults or {}) | given)
     except ValidationError as failure:
         error = failure.errors()[0]
         message = str(error["ctx"]["error"]) if error["type"] == "value_error" else error["msg"].lower()
@@ -57,8 +58,21 @@ def load_settings(args: argparse.Namespace, defaults: dict[str, Any] | None = No
         origin = f"{path}: {to_camel(name)}"
         origin = _flag(name) if name in flags else ENV_PREFIX + name.upper() if name in environment else origin
         inside = "".join(f"[{part}]" if isinstance(part, int) else f".{to_camel(part)}" for part in rest)
-        given = f", not {error['input']!r}" if error["type"] not in ("value_error", "missing") else ""
-        raise UserError(f"{origin}{inside}: {message}{given[:80]}") from None
+        instead = f", not {error['input']!r}" if error["type"] not in ("value_error", "missing") else ""
+        raise UserError(f"{origin}{inside}: {message}{instead[:80]}") from None
+    if settings.policy().may_act:
+        _refuse_blank_safeguards(given, file, path)
+    return settings
+
+
+def _refuse_blank_safeguards(given: Container[str], file: Container[str], path: str) -> None:
+    """Elsewhere a key with no value means the default. Here that guess could stop a workload."""
+    variables = {variable.upper() for variable in os.environ}
+    for name in SAFEGUARDS:
+        variable = ENV_PREFIX + name.upper()
+        if name not in given and (name in file or variable in variables):
+            origin = f"{path}: {to_camel(name)}" if name in file else variable
+            raise UserError(f"{origin} has no value, and eviction is on: give it one, or remove it")
 
 
 def _environment() -> dict[str, Any]:
@@ -75,14 +89,13 @@ def _environment() -> dict[str, Any]:
 
 
 def _file(path: str) -> dict[str, Any]:
-    documents = [each for each in read_documents(path, MAX_CONFIG_BYTES) if each is not None]
+    documents = [document for document in read_documents(path, MAX_CONFIG_BYTES, TEXT_KEYS) if document is not None]
     if len(documents) > 1:
         raise UserError(f"{path}: holds {len(documents)} documents, and a config file is one")
     try:
-        values = by_field_name(documents[0], Settings) if documents else {}
+        return by_field_name(documents[0], Settings) if documents else {}
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _flag(name: str) -> str:

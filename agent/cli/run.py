@@ -5,8 +5,17 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from agent.cli.flags import add_settings, load_settings
+from agent.policy.errors import UserError
+
+if TYPE_CHECKING:
+    from agent.wiring import Agent
+
+CHECK_SECONDS = 1.0
+# A node that thrashes can stall a thread for long, and that is the worst time to restart its watchdog.
+STUCK_CHECKS = 300
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,11 +45,23 @@ def _serve(args: argparse.Namespace) -> None:
     writer.job.start()
     try:
         agent.start(writer.job)
-        while True:
-            time.sleep(3600)
+        fault = _wait_until_broken(agent)
+        log.error("exiting", message=f"{fault}, so exiting, to be restarted")
+        raise UserError(f"cannot go on: {fault}")
     finally:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_IGN)
         agent.stop()
         log.info("stopped", message="stopped")
         writer.flush()
+
+
+def _wait_until_broken(agent: "Agent") -> str:
+    """Nothing probes /healthz on a plain host, so an agent that cannot work has to end by itself."""
+    failed_checks = 0
+    while True:
+        time.sleep(CHECK_SECONDS)
+        faults = agent.unhealthy()
+        failed_checks = failed_checks + 1 if faults else 0
+        if faults and (failed_checks >= STUCK_CHECKS or any(job.is_dead for job in agent.jobs)):
+            return "; ".join(faults)

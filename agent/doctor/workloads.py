@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import psutil
-
 from agent.doctor.finding import Finding, Verdict, fail_if
-from agent.host.signals import send
-from agent.node.processes import UNREADABLE
 from agent.policy.config import Mode, Policy
-from agent.policy.explain import SKIPS, notes
+from agent.policy.explain import SKIPS
 from agent.policy.guard import guard
+from agent.policy.health import notes, unmatched_entries, unstoppable
 from agent.policy.ledger import Ledger
 from agent.policy.level import watched_limits
 from agent.policy.pods import MANAGED_LABEL
@@ -47,11 +44,9 @@ def check_workloads(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]
         yield Finding("workloads", Verdict.WARN, SKIPS[Skip.EMPTY], _IF_EMPTY[policy.mode])
     else:
         yield from _check_choice(snapshot, policy)
-    for note in notes(snapshot):
-        yield Finding("workloads", Verdict.WARN, note, "correct what it names; `status` shows the policy in force")
-    if policy.mode == Mode.HOST:
-        yield from _check_processes(snapshot, settings)
-    elif (sizes := [each.size for each in snapshot.workloads if each.size]) and not any(s.rss_bytes for s in sizes):
+    yield from _check_notes(snapshot, policy)
+    sizes = [workload.size for workload in snapshot.workloads if workload.size]
+    if policy.mode == Mode.KUBERNETES and sizes and not any(size.rss_bytes for size in sizes):
         message = f"no pod's process is seen under {settings.proc_root}, so no RSS is exported"
         yield Finding("processes", Verdict.WARN, message, "mount the host's /proc, and point --proc-root at it")
     if policy.may_act:
@@ -79,19 +74,14 @@ def _check_choice(snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
         yield Finding("guard", Verdict.WARN, message, fix)
 
 
-def _check_processes(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
-    running = {each.group for each in snapshot.workloads}
-    for entry in (each.entry() for each in settings.workloads):
-        if entry.group not in running:
-            fix = "if it is running, compare its `match` with `ps -eo args`; the first entry that matches takes it"
-            yield Finding("workloads", Verdict.WARN, f"no process runs as {entry.name}", fix)
-    for workload in snapshot.workloads:
-        if workload.protected:
-            continue
-        try:
-            send(psutil.Process(int(workload.instance.removeprefix("pid "))), 0)  # signal 0 only asks
-        except PermissionError as error:
-            fix = "run the agent as that user, or with CAP_KILL, in the host's PID namespace"
-            yield Finding("signals", fail_if(settings.policy().may_act), f"{workload.title}: {error}", fix)
-        except UNREADABLE:
-            pass  # it has exited since
+def _check_notes(snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
+    unmatched = unmatched_entries(snapshot, Ledger())
+    denied = unstoppable(snapshot, Ledger(), policy)
+    for note in notes(snapshot, Ledger(), policy):
+        if note in unmatched:
+            yield Finding("workloads", Verdict.WARN, note, "if it is running, compare its `match` with `ps -eo args`")
+        elif note not in denied:
+            yield Finding("workloads", Verdict.WARN, note, "correct what it names; `status` shows the policy in force")
+    for problem in denied:
+        fix = "run the agent as that user, or with CAP_KILL, in the host's PID namespace"
+        yield Finding("signals", fail_if(policy.may_act), problem, fix)

@@ -70,13 +70,22 @@ class StoredRefusal:
     result: StoredResult
     until: float
     attempts: int
+    detail: str = ""
 
     @classmethod
     def of(cls, refusal: Refusal) -> Self:
-        return cls(key=refusal.key, result=refusal.result.value, until=refusal.until, attempts=refusal.tries)
+        return cls(
+            key=refusal.key,
+            result=refusal.result.value,
+            until=refusal.until,
+            attempts=refusal.tries,
+            detail=refusal.detail,
+        )
 
     def load(self) -> Refusal:
-        return Refusal(key=self.key, result=Result(self.result), until=self.until, tries=self.attempts)
+        return Refusal(
+            key=self.key, result=Result(self.result), until=self.until, tries=self.attempts, detail=self.detail
+        )
 
 
 @dataclass(kw_only=True)

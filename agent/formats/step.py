@@ -9,7 +9,7 @@ from agent.formats.workload import StoredWorkload
 from agent.policy.decide import Decision, State, Step
 from agent.policy.outcome import Outcome, Result
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.snapshot import Inventory, Snapshot
+from agent.policy.snapshot import EntryMatches, Inventory, Snapshot
 
 
 @dataclass(kw_only=True)
@@ -26,6 +26,13 @@ class StoredState:
 
 
 @dataclass(kw_only=True)
+class StoredEntry:
+    name: str
+    group: str
+    workloads: int
+
+
+@dataclass(kw_only=True)
 class StoredInventory:
     workloads: list[StoredWorkload]
     stale: str
@@ -35,6 +42,7 @@ class StoredInventory:
     unwanted: tuple[str, ...]
     unconfirmed: tuple[str, ...]
     overtaken: tuple[str, ...] = ()
+    entries: list[StoredEntry] = field(default_factory=list)
 
     @classmethod
     def of(cls, inventory: Inventory) -> Self:
@@ -47,6 +55,10 @@ class StoredInventory:
             unwanted=inventory.unwanted,
             unconfirmed=inventory.unconfirmed,
             overtaken=inventory.overtaken,
+            entries=[
+                StoredEntry(name=entry.name, group=entry.group, workloads=entry.workloads)
+                for entry in inventory.entries
+            ],
         )
 
     def load(self) -> Inventory:
@@ -59,6 +71,7 @@ class StoredInventory:
             unwanted=self.unwanted,
             unconfirmed=self.unconfirmed,
             overtaken=self.overtaken,
+            entries=tuple(EntryMatches(entry.name, entry.group, entry.workloads) for entry in self.entries),
         )
 
 

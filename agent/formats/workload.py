@@ -54,6 +54,9 @@ class StoredWorkload:
     ready: bool = True
     orphaned: bool = False
     cgroup: str = ""
+    former_group: str = ""
+    member_keys: tuple[str, ...] = ()
+    unstoppable: str = ""
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
@@ -79,6 +82,9 @@ class StoredWorkload:
             ready=workload.ready,
             orphaned=workload.orphaned,
             cgroup=workload.cgroup,
+            former_group=workload.former_group,
+            member_keys=workload.member_keys,
+            unstoppable=workload.unstoppable,
         )
 
     def load(self) -> Workload:
@@ -104,4 +110,7 @@ class StoredWorkload:
             ready=self.ready,
             orphaned=self.orphaned,
             cgroup=self.cgroup,
+            former_group=self.former_group,
+            member_keys=self.member_keys,
+            unstoppable=self.unstoppable,
         )

@@ -4,8 +4,7 @@ from contextlib import suppress
 
 import psutil
 
-from agent.node.files import read
-from agent.node.processes import UNREADABLE
+from agent.node.processes import UNREADABLE, origin_of
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -20,7 +19,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 def send(process: psutil.Process, signal: int) -> None:
     """Raises PermissionError if it is not ours to signal. psutil checks that the PID has not been reused."""
-    if not _is_in_our_namespace(process.pid):
+    if not _is_in_our_namespace(process):
         raise PermissionError(f"pid {process.pid} of {psutil.PROCFS_PATH} is not in the agent's PID namespace")
     try:
         process.send_signal(signal)
@@ -30,15 +29,24 @@ def send(process: psutil.Process, signal: int) -> None:
         pass  # gone, or it can no longer be told from another
 
 
-def _is_in_our_namespace(pid: int) -> bool:
+def why_unsignallable(process: psutil.Process) -> str:
+    """Empty if it may be signalled."""
+    try:
+        send(process, 0)  # signal 0 only asks
+    except PermissionError as error:
+        return str(error)
+    return ""
+
+
+def _is_in_our_namespace(process: psutil.Process) -> bool:
     """Under another --proc-root, the same number may mean a different process to `kill`."""
     if not psutil.LINUX or psutil.PROCFS_PATH == "/proc":
         return True
-    theirs = _start_ticks(psutil.PROCFS_PATH, pid)
-    return theirs is None or theirs == _start_ticks("/proc", pid)
+    theirs = _start(process, psutil.PROCFS_PATH)
+    return theirs is None or theirs == _start(process, "/proc")
 
 
-def _start_ticks(proc_root: str, pid: int) -> bytes | None:
+def _start(process: psutil.Process, proc_root: str) -> float | None:
     with suppress(*UNREADABLE):
-        return (read(f"{proc_root}/{pid}/stat") or b"").rpartition(b")")[2].split()[19]
+        return origin_of(process, proc_root).seconds_after_boot
     return None

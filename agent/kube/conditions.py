@@ -117,8 +117,9 @@ class ServiceConditions:
         self.job = Job("service conditions", self._sync)
 
     def want(self, facts: dict[ServiceKey, Facts]) -> None:
-        self._facts = facts
-        self.job.wake()
+        before, self._facts = self._facts, facts
+        if facts != before or not self.job.failures:  # only news is worth cutting a back-off short
+            self.job.wake()
 
     def _sync(self) -> float:
         facts = self._facts

@@ -9,9 +9,9 @@ import psutil
 
 from agent.jobs import Clock, Job
 from agent.node.cgroups import Cgroups, pod_uid
+from agent.node.commands import runtime_of
 from agent.node.files import ReadError, read
 from agent.node.processes import UNREADABLE, ProcessTable
-from agent.policy.matching import runtime_of
 from agent.policy.quantity import MIB
 from agent.policy.workload import SHARED_DAEMONS, Size, Workload
 

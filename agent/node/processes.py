@@ -1,17 +1,39 @@
 """A table of the host's processes that is cheap to keep fresh."""
 
+import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import psutil
+
+from agent.node.files import read
 
 T = TypeVar("T")
 
 # psutil raises the last four when a file in /proc is cut short.
 UNREADABLE = (psutil.Error, OSError, ValueError, IndexError, KeyError, RuntimeError)
 LONGEST_UNSEEN_SECONDS = 120.0
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+class Origin(NamedTuple):
+    parent: int
+    process_group: int
+    seconds_after_boot: float
+    is_zombie: bool
+
+
+def origin_of(process: psutil.Process, proc_root: str = "") -> Origin:
+    """On Linux from one read, where psutil would make five."""
+    if not psutil.LINUX:
+        started = process.create_time() - psutil.boot_time()
+        return Origin(process.ppid(), os.getpgid(process.pid), started, process.status() == psutil.STATUS_ZOMBIE)
+    # The fields after the name, which may itself hold spaces and brackets. See proc_pid_stat(5).
+    fields = (read(f"{proc_root or psutil.PROCFS_PATH}/{process.pid}/stat") or b"").rpartition(b")")[2].split()
+    is_zombie = fields[0] == b"Z" and int(fields[17]) <= 1  # other threads may outlive the first
+    return Origin(int(fields[1]), int(fields[2]), int(fields[19]) / _TICKS_PER_SECOND, is_zombie)
 
 
 class ProcessTable(Generic[T]):
@@ -25,7 +47,8 @@ class ProcessTable(Generic[T]):
         self._inspect = inspect
         self._schedule: dict[int, tuple[float, float]] = {}  # when each began, and when to look again
 
-    def refresh(self, now: float) -> None:
+    def refresh(self, now: float, again: Container[int] = ()) -> None:
+        """The processes in `again` are read whether they are due or not."""
         entries, schedule = {}, {}
         for pid in _pids():
             times = self._schedule.get(pid) or (now - (0 if self._schedule else _age(pid)), now)
@@ -35,6 +58,8 @@ class ProcessTable(Generic[T]):
                 # The PID spreads the second looks, which would otherwise all fall in one scan.
                 wait = min(LONGEST_UNSEEN_SECONDS, now - times[0]) * (1 - pid % 8 / 32)
                 times = (times[0], now + wait)
+            elif pid in again:
+                entry = self._read(pid)
             schedule[pid] = times
             if entry is not None:
                 entries[pid] = entry

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from agent.policy.backoff import backoff_seconds
+from agent.policy.backoff import LONGEST_RETRY_AFTER_SECONDS, backoff_seconds
 from agent.policy.config import Mode, Policy
 from agent.policy.ledger import Attempt, Ledger, Refusal, Stage
 from agent.policy.outcome import Outcome, Result
@@ -18,7 +18,6 @@ UNSURE_SECONDS = 15.0
 # Where the victim cannot be read directly. By then a watch that hung has been replaced, so the list can be believed.
 UNCONFIRMED_SECONDS = 120.0
 OVERDUE_SECONDS = 30.0  # after the grace period
-LONGEST_RETRY_AFTER_SECONDS = 60.0
 # A victim that is refused again within this time of its last back-off gets a longer one.
 REFUSAL_MEMORY_SECONDS = 60.0
 
@@ -85,12 +84,12 @@ def _inferred_answer(attempt: Attempt, victim: Workload | None, snapshot: Snapsh
         return Outcome(attempt.id, Result.CANCELLED)
     patience = UNCONFIRMED_SECONDS if attempt.id in inventory.unconfirmed else UNSURE_SECONDS
     if waited >= patience and not _shows_acceptance(attempt, victim):
-        return Outcome(attempt.id, Result.FAILED)
+        return Outcome(attempt.id, Result.FAILED, "the request got no answer, and had no effect")
     return None
 
 
 def _shows_acceptance(attempt: Attempt, victim: Workload | None) -> bool:
-    return victim is None or victim.terminating
+    return victim is None or victim.terminating or (victim.orphaned and not attempt.victim.orphaned)
 
 
 def _observed(attempt: Attempt, victim: Workload | None, now: float) -> Attempt:
@@ -98,11 +97,13 @@ def _observed(attempt: Attempt, victim: Workload | None, now: float) -> Attempt:
         return attempt
     is_overdue = now - attempt.waiting_since > attempt.grace_seconds + OVERDUE_SECONDS
     stage = Stage.OVERDUE if is_overdue else Stage.STOPPING
-    return replace(attempt, stage=stage)
+    # An agent that takes this up must find the victim's processes, also those that it has forked since.
+    member_keys = victim.member_keys if victim else ()
+    return replace(attempt, stage=stage, victim=replace(attempt.victim, member_keys=member_keys))
 
 
 def _refusal(attempt: Attempt, answer: Outcome, earlier: Refusal | None, now: float) -> Refusal:
     tries = earlier.tries + 1 if earlier else 1
     jitter = int(digest(attempt.id), 16) / 16**16  # not random, so that a record replays exactly
     wait = max(backoff_seconds(tries, jitter), min(answer.retry_after_seconds, LONGEST_RETRY_AFTER_SECONDS))
-    return Refusal(attempt.victim.key, answer.result, now + wait, tries)
+    return Refusal(attempt.victim.key, answer.result, now + wait, tries, answer.detail)

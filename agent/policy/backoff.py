@@ -2,6 +2,7 @@
 
 FIRST_SECONDS = 0.5
 LONGEST_SECONDS = 20.0
+LONGEST_RETRY_AFTER_SECONDS = 60.0  # whatever a server asks for
 
 
 def backoff_seconds(attempts: int, jitter: float) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from agent.policy.config import Policy, RespawnPolicy
+from agent.policy.config import Mode, Policy, RespawnPolicy
 from agent.policy.history import is_repeat
 from agent.policy.ledger import Attempt, Block, Ledger, Release
 from agent.policy.level import Level, Pressure, has_lasted, reading, watched_limits
@@ -36,10 +36,25 @@ def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
 
 def is_respawn(workload: Workload, block: Block) -> bool:
     return (
-        workload.group == block.victim.group
+        _is_successor(workload, block)
         and workload.started_at >= block.enforced_since - START_TIME_RESOLUTION_SECONDS
-        and workload.key not in block.bystanders
+        # The config may have changed since, or the new process may have a more important one below it.
+        and workload.priority.rank <= block.victim.priority.rank
     )
+
+
+def _is_successor(workload: Workload, block: Block) -> bool:
+    return (
+        block.victim.group in (workload.group, workload.former_group)
+        and workload.started_at >= block.at - START_TIME_RESOLUTION_SECONDS
+        and workload.key not in (block.victim.key, *block.bystanders)
+    )
+
+
+def _is_back(block: Block, snapshot: Snapshot, policy: Policy) -> bool:
+    """Whether it was started while no agent was there. It then holds the very room that the block would wait for."""
+    successors = [workload for workload in snapshot.workloads if _is_successor(workload, block)]
+    return policy.mode == Mode.HOST and any(not is_respawn(workload, block) for workload in successors)
 
 
 def review_blocks(
@@ -93,7 +108,8 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
         return Wait.READING
     if not has_lasted(block.normal_since, snapshot.at, policy):
         return Wait.NORMAL
-    if policy.respawn_policy == RespawnPolicy.NORMAL or block.id in snapshot.inventory.unwanted:
+    needs_no_room = block.id in snapshot.inventory.unwanted or _is_back(block, snapshot, policy)
+    if policy.respawn_policy == RespawnPolicy.NORMAL or needs_no_room:
         return None
     # The eviction itself brought Normal back, so ask what the workload's return would do.
     left = [

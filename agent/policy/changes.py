@@ -7,7 +7,8 @@ from enum import StrEnum
 from agent.policy.attempts import OVERDUE_SECONDS
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import Decision, Step
-from agent.policy.explain import SKIPS, TRIGGERS, explain_level, explain_wait, notes, problems
+from agent.policy.explain import SKIPS, TRIGGERS, explain_level, explain_wait
+from agent.policy.health import notes, problems
 from agent.policy.ledger import Stage
 from agent.policy.outcome import Result
 from agent.policy.quantity import format_bytes, format_seconds
@@ -62,7 +63,8 @@ def _health(previous: Step | None, step: Step, policy: Policy) -> Iterator[Chang
 
 
 def _concerns(step: Step, policy: Policy) -> dict[str, Kind]:
-    return dict.fromkeys(problems(step.snapshot, policy), Kind.PROBLEM) | dict.fromkeys(notes(step.snapshot), Kind.NOTE)
+    facts = (step.snapshot, step.state.ledger, policy)
+    return dict.fromkeys(problems(*facts), Kind.PROBLEM) | dict.fromkeys(notes(*facts), Kind.NOTE)
 
 
 def _level(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:

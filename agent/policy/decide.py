@@ -110,6 +110,6 @@ def _enter(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Ledger:
     """A workload has one attempt at most: a resumed stop takes the place of the interrupted one."""
     others = [other for other in ledger.attempts if other.victim.key != attempt.victim.key]
     ledger = replace(ledger, attempts=(*others, attempt))
-    if attempt.trigger.is_eviction and attempt.victim.group:
+    if attempt.trigger.is_eviction and attempt.victim.group and not attempt.victim.orphaned:
         return replace(ledger, blocks=(*ledger.blocks, new_block(attempt, ledger, snapshot)))
     return ledger

@@ -2,10 +2,10 @@
 
 from agent.policy.config import Policy
 from agent.policy.ledger import Block
-from agent.policy.level import THRASHING, Level, Pressure, misconfiguration
+from agent.policy.level import THRASHING, Level, Pressure
 from agent.policy.quantity import format_bytes
 from agent.policy.reasons import Skip, Trigger, Wait
-from agent.policy.snapshot import HOST, LimitKind, Snapshot, kind_of
+from agent.policy.snapshot import LimitKind, Snapshot, kind_of
 
 SKIPS = {
     Skip.DISABLED: "eviction is off",
@@ -72,25 +72,3 @@ def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str
         )
     threshold = policy.memory_pressure_critical if pressure.level == Level.CRITICAL else policy.memory_pressure_warning
     return f"available memory {explain_limit(pressure.cause)} fell below {threshold}"
-
-
-def problems(snapshot: Snapshot, policy: Policy) -> list[str]:
-    """What keeps the agent from doing its job. Any of these makes it unready."""
-    faults = [misconfiguration(limit, policy) for limit in snapshot.memory.limits]
-    faults += [f"the {limit.name} limit is not watched: {limit.cause}" for limit in snapshot.memory.unreadable]
-    blind = snapshot.blind and f"blind: {snapshot.blind}"
-    return [text for text in (snapshot.memory.failure, blind, snapshot.inventory.stale, *faults) if text]
-
-
-def notes(snapshot: Snapshot) -> list[str]:
-    """What an operator should know, though the agent works."""
-    found = list(snapshot.inventory.notes)
-    for workload in snapshot.workloads:
-        if workload.key in snapshot.stalled:
-            found.append(f"{workload.title} ({workload.instance}) stalls at its own memory limit")
-        if not workload.size and not workload.terminating and not snapshot.blind:
-            found.append(f"the memory of {workload.title} ({workload.instance}) cannot be seen, so it is not evicted")
-    host_bytes = sum(limit.total_bytes for limit in snapshot.memory.limits if limit.name == HOST)
-    if snapshot.unexplained_bytes > host_bytes / 5:
-        found.append("nothing explains over a fifth of the host's memory; if a GPU holds it, declare device memory")
-    return found

@@ -19,7 +19,8 @@ def is_budget_spent(ledger: Ledger, now: float, policy: Policy) -> bool:
 
 
 def is_repeat(ledger: Ledger, workload: Workload, now: float) -> bool:
-    latest = _latest_by_group(ledger.history).get(workload.group)
+    by_group = _latest_by_group(ledger.history)
+    latest = by_group.get(workload.group) or by_group.get(workload.former_group or workload.group)
     return latest is not None and _makes_a_repeat(latest, now)
 
 

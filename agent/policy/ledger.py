@@ -49,6 +49,7 @@ class Refusal:
     result: Result
     until: float
     tries: int
+    detail: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

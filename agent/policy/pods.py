@@ -52,48 +52,74 @@ def is_never_a_victim(pod: Json) -> bool:
 
 def with_policy(workload: Workload, pod: Json, service: Json | None) -> tuple[Workload, list[str]]:
     """The workload with its declared policy, and what could not be understood. Doubt protects."""
-    notes: list[str] = []
-    declared = {
-        key.lower().removeprefix(PREFIX): value
-        for key, value in (pod["metadata"].get("annotations") or {}).items()
-        if key.lower().startswith(PREFIX)
-    }
-    doubtful = False
-    for key in sorted(declared.keys() - set(ANNOTATIONS)):
-        hint = did_you_mean(key, ANNOTATIONS)
-        notes.append(f"unknown annotation {PREFIX}{key}{hint}")
-        doubtful |= bool(hint)
+    annotated = _Declared(_annotations(pod))
+    annotated.check_keys()
+    priority = annotated.read("priority", _priority)
+    protected = annotated.read("eviction-protection", parse_flag)
+    runtime = annotated.read("runtime", parse_runtime)
+    device_bytes = annotated.read("device-memory", parse_bytes, protects=False)
+    sources = [annotated]
     if service_name(pod):
-        spec = (service or {}).get("spec") or {}
-        declared |= {
-            "priority": spec.get("priority"),
-            "eviction-protection": spec.get("evictionProtection"),
-            "runtime": spec.get("runtime") or "llamacpp",
-        }
-
-    def read(key: str, parse: Callable[[object], T], absent: T, protects: bool = True) -> T:
-        nonlocal doubtful
-        try:
-            return absent if declared.get(key) is None else parse(declared[key])
-        except UserError as error:
-            notes.append(f"{key}: {error}")
-            doubtful |= protects
-            return absent
-
+        # Whoever may edit the pod need not own the service, so its annotations can protect it and never expose it.
+        spec = _Declared((service or {}).get("spec") or {})
+        sources.append(spec)
+        own_priority = spec.read("priority", _priority)
+        is_raised = priority and priority.rank > (own_priority or Priority.NORMAL).rank
+        priority = priority if is_raised else own_priority
+        protected = spec.read("evictionProtection", parse_flag) or protected
+        own_runtime = spec.read("runtime", parse_runtime) or "llamacpp"
+        if service and runtime and runtime != own_runtime:
+            annotated.doubt(f"its annotation says that it runs {runtime}, and its InferenceService {own_runtime}")
+        runtime = own_runtime
+    is_doubtful = any(source.is_doubtful for source in sources)
     workload = replace(
         workload,
-        priority=read("priority", lambda value: parse_priority(value or "normal"), Priority.NORMAL),
-        priority_declared=bool(declared.get("priority")),
+        priority=priority or Priority.NORMAL,
+        priority_declared=priority is not None,
         pod_priority=pod["spec"].get("priority") or 0,
-        protected=read("eviction-protection", parse_flag, False) or is_never_a_victim(pod),
-        runtime=read("runtime", parse_runtime, "") or _shared_daemon(pod),
-        device_bytes=read("device-memory", parse_bytes, 0, protects=False),
+        protected=bool(protected) or is_doubtful or is_never_a_victim(pod),
+        runtime=runtime or _shared_daemon(pod),
+        device_bytes=device_bytes or 0,
         policy_known=service is not None or not service_name(pod),
         grace_seconds=math.ceil(pod["spec"].get("terminationGracePeriodSeconds", 30)),
     )
-    if doubtful:
-        return replace(workload, protected=True), [f"{note} (treated as protected)" for note in notes]
-    return workload, notes
+    notes = [note for source in sources for note in source.notes]
+    return workload, [f"{note} (treated as protected)" for note in notes] if is_doubtful else notes
+
+
+class _Declared:
+    """Values that a user wrote, and notes on those that could not be understood."""
+
+    def __init__(self, values: Json) -> None:
+        self._values = values
+        self.notes: list[str] = []
+        self.is_doubtful = False
+
+    def read(self, key: str, parse: Callable[[object], T], protects: bool = True) -> T | None:
+        try:
+            return None if self._values.get(key) is None else parse(self._values[key])
+        except UserError as error:
+            self.doubt(f"{key}: {error}", protects)
+            return None
+
+    def check_keys(self) -> None:
+        for key in sorted(self._values.keys() - set(ANNOTATIONS)):
+            hint = did_you_mean(key, ANNOTATIONS)
+            self.doubt(f"unknown annotation {PREFIX}{key}{hint}", protects=bool(hint))
+
+    def doubt(self, note: str, protects: bool = True) -> None:
+        self.notes.append(note)
+        self.is_doubtful |= protects
+
+
+def _annotations(pod: Json) -> Json:
+    """The watchdog's own, without their prefix."""
+    annotations = {key.lower(): value for key, value in (pod["metadata"].get("annotations") or {}).items()}
+    return {key.removeprefix(PREFIX): value for key, value in annotations.items() if key.startswith(PREFIX)}
+
+
+def _priority(value: object) -> Priority | None:
+    return parse_priority(value) if value else None
 
 
 def _shared_daemon(pod: Json) -> str:

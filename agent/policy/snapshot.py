@@ -62,12 +62,22 @@ class Memory:
 
 
 @dataclass(frozen=True, slots=True)
+class EntryMatches:
+    """How many workloads an entry of the config file applies to."""
+
+    name: str
+    group: str
+    workloads: int
+
+
+@dataclass(frozen=True, slots=True)
 class Inventory:
     """What the backend knows, without asking anyone."""
 
     workloads: tuple[Workload, ...] = ()
     stale: str = ""  # why it cannot be trusted
     notes: tuple[str, ...] = ()  # what users declared and could not be understood
+    entries: tuple[EntryMatches, ...] = ()
     found: Ledger = field(default_factory=Ledger)  # the evictions that this node's holds and pods bear witness to
     # The rest are ids in the ledger.
     ended: tuple[str, ...] = ()  # its workload was deleted or changed, or a user lifted its block

@@ -20,6 +20,7 @@ class Priority(StrEnum):
 
 _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+MAX_NAME_LENGTH = 253  # as in Kubernetes. A name is in every metric, log line and record
 # One daemon serves every model on the node, so stopping it stops them all.
 SHARED_DAEMONS = ("ollama", "omlx")
 _RUNTIME_SPELLINGS = {"llama.cpp": "llamacpp", "llama-cpp": "llamacpp", "llama-server": "llamacpp"}
@@ -40,6 +41,8 @@ class Workload:
     namespace: str = ""  # only a pod has one
     instance: str = ""  # the pod's name, or "pid N"
     group: str = ""  # what a block keeps away; empty if nothing would bring the workload back
+    former_group: str = ""  # what version 1 of the state file called that group, if something else
+    member_keys: tuple[str, ...] = ()  # on a host, the keys of its other processes
     priority: Priority = Priority.NORMAL
     priority_declared: bool = False
     pod_priority: int = 0  # the value of its PriorityClass
@@ -50,6 +53,7 @@ class Workload:
     ready: bool = True  # only a pod can be otherwise
     terminating: bool = False
     orphaned: bool = False  # its main process has gone, and these are what it left
+    unstoppable: str = ""  # why a request to stop it would be refused, where that can be known beforehand
     cgroup: str = ""  # on a host, its path under the cgroup root; empty if unknown
     grace_seconds: float | None = None  # its own, if it has one
     request_bytes: int = 0

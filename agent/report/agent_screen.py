@@ -19,6 +19,7 @@ _SPARED = {
     "protected": "protected",
     "within_request": "within its request",
     "policy_unreadable": "policy unreadable",
+    "unstoppable": "may not be signalled",
     "outside_limit": "not under the limit that is short",
     "pdb_blocked": "disruption budget",
     "api_error": "the last try failed",

@@ -1,6 +1,6 @@
 """Prometheus metrics. What is not known is absent, never zero."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -12,6 +12,7 @@ from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
+from agent.policy.health import overdue, unstoppable
 from agent.policy.level import deciding_limit
 from agent.policy.reasons import Skip
 from agent.policy.snapshot import HOST
@@ -92,6 +93,13 @@ def _workloads(step: Step, policy: Policy) -> Iterator[Metric]:
     yield _by_workload("respawn_blocked_seconds", "How long the workload has been kept away.", blocks, max)
     if snapshot.blind:
         return
+    matches = Counter[str]()
+    for entry in snapshot.inventory.entries:
+        matches[printable(entry.name)] += entry.workloads
+    by_entry = [([name], count) for name, count in matches.items()]
+    yield _gauges("config_entry_matches", "Workloads that the config entry applies to.", ["name"], by_entry)
+    stuck = len(unstoppable(snapshot, step.state.ledger, policy)) + len(overdue(step.state.ledger))
+    yield _gauge("unstoppable_workloads", "Workloads that the agent may not stop, failed to, or that stay.", stuck)
     if not snapshot.inventory.stale or workloads:
         yield _gauge("managed_processes", "Managed workloads.", sum(not each.terminating for each in workloads))
         if limit := deciding_limit(step.state.pressure, snapshot.memory, policy):

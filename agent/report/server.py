@@ -2,7 +2,10 @@
 
 import socket
 import socketserver
-from collections.abc import Callable, Mapping
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,13 +15,18 @@ from agent.policy.errors import UserError
 
 Response = tuple[int, str, bytes]  # status, content type, body
 TEXT = "text/plain; charset=utf-8"
+# Each takes a thread and a descriptor, and with no descriptor left the agent could not read memory.
+MAX_CONNECTIONS = 32
+# From the connection to the end of the answer. The chart's slowest probe waits for 20 s.
+CONNECTION_SECONDS = 20.0
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: "Server"
-    timeout = 5  # a client that stalls holds one thread, for this long
+    timeout = 5  # of silence
 
     def do_GET(self) -> None:
+        self.server.mark_asking(self.request)
         route = self.server.routes.get(urlsplit(self.path).path)
         status, content_type, body = route() if route else (404, TEXT, " ".join(self.server.routes).encode() + b"\n")
         self.send_response(status)
@@ -44,11 +52,13 @@ class Server(socketserver.ThreadingTCPServer):
     """Not http.server's own, which asks DNS for the host's name before it starts."""
 
     allow_reuse_address = daemon_threads = True
-    request_queue_size = 64
+    request_queue_size = 1024  # a connection that waits there costs the agent nothing
 
     def __init__(self, address: str, port: int, routes: Mapping[str, Callable[[], Response]]) -> None:
         """An empty address means all of them."""
         self.routes = routes
+        self._connections: dict[socket.socket, tuple[bool, float]] = {}  # whether each has asked, and when it came
+        self._closed = threading.Condition()
         address = address or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         try:
@@ -63,10 +73,42 @@ class Server(socketserver.ThreadingTCPServer):
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         super().server_bind()
 
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """When all places are taken the longest silent client loses its own, so that probes still get through."""
+        with self._closed:
+            if len(self._connections) >= MAX_CONNECTIONS:
+                _hang_up(min(self._connections, key=self._connections.__getitem__))
+                if not self._closed.wait_for(lambda: len(self._connections) < MAX_CONNECTIONS, 1):
+                    return False
+            self._connections[request] = (False, time.monotonic())
+        return True
+
+    def mark_asking(self, request: socket.socket) -> None:
+        with self._closed:
+            self._connections[request] = (True, self._connections[request][1])
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._closed:
+            super().shutdown_request(request)
+            self._connections.pop(request, None)
+            self._closed.notify()
+
     def _accept(self) -> float:
+        with self._closed:
+            for connection, (_, since) in self._connections.items():
+                if time.monotonic() - since > CONNECTION_SECONDS:  # it sends or reads a byte at a time
+                    _hang_up(connection)
+            self.timeout = CONNECTION_SECONDS / 4 if self._connections else None
         self.handle_request()
         return 0.0
 
 
-def verdict(problems: list[str]) -> Response:
-    return 503 if problems else 200, TEXT, "\n".join([*(problems or ["ok"]), ""]).encode(errors="backslashreplace")
+def _hang_up(connection: socket.socket) -> None:
+    """Its own thread then finds the end of the stream, and closes it."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def verdict(problems: Sequence[str], warnings: Sequence[str] = ()) -> Response:
+    lines = [*(problems or ["ok"]), *(f"warning: {warning}" for warning in warnings)]
+    return 503 if problems else 200, TEXT, "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")

@@ -1,15 +1,18 @@
 """The document at /status."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.explain import SKIPS, explain_level, explain_wait, notes
+from agent.policy.explain import SKIPS, explain_level, explain_wait
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
-from agent.policy.ledger import Block
+from agent.policy.health import notes
+from agent.policy.ledger import Block, Refusal
 from agent.policy.level import Level, deciding_limit, level_of, watched_limits
+from agent.policy.outcome import Result
 from agent.policy.reasons import Skip
 from agent.policy.selector import eviction_order, has_evictable_runtime, is_within_request, select
 from agent.policy.snapshot import HOST, Limit
@@ -31,7 +34,8 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
         "sampled_at": snapshot.at,
         "ready": not problems,
         "problems": problems,
-        "notes": notes(snapshot),
+        "notes": notes(snapshot, step.state.ledger, policy),
+        "entries": [{"name": entry.name, "matches": entry.workloads} for entry in snapshot.inventory.entries],
         "eviction": "dry_run" if policy.dry_run else "on" if policy.eviction_enabled else "off",
         "level": pressure.title,
         "cause": pressure.cause if pressure.known and pressure.level > Level.NORMAL else None,
@@ -96,6 +100,7 @@ def _spared(workload: Workload, limit_name: str, step: Step, policy: Policy) -> 
         "protected": workload.protected,
         "within_request": is_within_request(workload, policy),
         "policy_unreadable": not workload.policy_known,
+        "unstoppable": bool(workload.unstoppable),
         "outside_limit": not may_hold(workload, limit_name),
     }
     return next((reason for reason, holds in reasons.items() if holds), refusal.result.skip.value if refusal else None)
@@ -115,7 +120,10 @@ def _block(block: Block, now: float) -> Document:
 def _at_critical(step: Step, limit: Limit | None, policy: Policy) -> Document:
     """The selector's answer if memory were Critical with the workloads as they are."""
     limits = limits_under_pressure(step.snapshot.memory, policy)[1] or ([limit] if limit else [])
-    choice = select(limits, step.state.ledger, step.snapshot, policy)
+    # The agent would try these, be refused and move on.
+    keys = [workload.key for workload in step.snapshot.workloads if workload.unstoppable and policy.may_act]
+    refusals = (*step.state.ledger.refusals, *(Refusal(key, Result.DENIED, math.inf, 0) for key in keys))
+    choice = select(limits, replace(step.state.ledger, refusals=refusals), step.snapshot, policy)
     name = choice.victim and f"{choice.victim.title} ({choice.victim.instance})"
     if not choice.skip:
         sentence = f"At Critical, {name} would be evicted."

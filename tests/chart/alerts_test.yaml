@@ -159,3 +159,38 @@ tests:
             exp_annotations:
               summary: No watchdog answers on any node
               runbook: docs/alerts.md#watchdogabsent
+
+  - name: A workload that cannot be stopped fires only where eviction is on
+    interval: 1m
+    input_series:
+      - {series: 'llmkube_metal_agent_unstoppable_workloads{node="a"}', values: 1x5}
+      - {series: 'llmkube_metal_agent_eviction_enabled{node="a"}', values: 1x5}
+      - {series: 'llmkube_metal_agent_unstoppable_workloads{node="b"}', values: 1x5}
+      - {series: 'llmkube_metal_agent_eviction_enabled{node="b"}', values: 0x5}
+    alert_rule_test:
+      - alertname: WatchdogCannotStop
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a}
+            exp_annotations:
+              summary: The watchdog on a is set to evict, and cannot stop a workload
+              runbook: docs/alerts.md#watchdogcannotstop
+
+  - name: An entry that matches nothing fires, unless its workload is blocked or eviction is off
+    interval: 1m
+    input_series:
+      - {series: 'llmkube_metal_agent_eviction_enabled{node="a"}', values: 1x20}
+      - {series: 'llmkube_metal_agent_config_entry_matches{node="a",name="prod"}', values: 0x20}
+      - {series: 'llmkube_metal_agent_config_entry_matches{node="a",name="chat"}', values: 1x20}
+      - {series: 'llmkube_metal_agent_config_entry_matches{node="a",name="batch"}', values: 0x20}
+      - {series: 'llmkube_metal_agent_respawn_blocked_seconds{node="a",name="batch"}', values: 0+60x20}
+      - {series: 'llmkube_metal_agent_eviction_enabled{node="b"}', values: 0x20}
+      - {series: 'llmkube_metal_agent_config_entry_matches{node="b",name="prod"}', values: 0x20}
+    alert_rule_test:
+      - alertname: WatchdogEntryMatchesNothing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, name: prod}
+            exp_annotations:
+              summary: The config entry prod matches no process on a
+              runbook: docs/alerts.md#watchdogentrymatchesnothing

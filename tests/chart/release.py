@@ -21,10 +21,10 @@ class Release:
         self.uninstall()
         self.cluster.kubectl("delete", "pods", "--all", "--force", f"--namespace={self.namespace}")
 
-    def install(self, *args):
+    def install(self, *args, chart=CHART):
         """Or upgrades. Returns the notes."""
         only_here = f"--set=nodeSelector.pool={self.node.pool}"
-        return helm("upgrade", "--install", self.name, CHART, *self._where, only_here, *args)
+        return helm("upgrade", "--install", self.name, chart, *self._where, only_here, *args)
 
     def uninstall(self):
         helm("uninstall", self.name, "--ignore-not-found", *self._where)
@@ -51,8 +51,8 @@ class Release:
     def agent_api(self, bound=True):
         return Api(str(self.agent_kubeconfig(bound)))
 
-    def run_agent(self, start_agent):
+    def run_agent(self, start_agent, *extra_flags, **options):
         """The real agent, with the pod's settings and token, on the node's fixture trees."""
         flags = [f"--node-name={self.node.name}", f"--kubeconfig={self.agent_kubeconfig()}", "--bind-address=127.0.0.1"]
         settings = variables(self.agent_pod()["spec"]) | {"WATCHDOG_STATE_DIR": ""}
-        return start_agent(*self.node.kernel.flags, *flags, env=settings)
+        return start_agent(*self.node.kernel.flags, *flags, *extra_flags, env=settings, **options)

@@ -95,6 +95,11 @@ def test_a_mistake_is_refused_by_name(value):
         render(f"--set=metalAgent.{value}")
 
 
+def test_a_dry_run_with_no_value_is_refused_where_that_would_evict():
+    with pytest.raises(HelmError, match="dryRun"):
+        render("--values=-", stdin="metalAgent:\n  evictionEnabled: true\n  dryRun:\n")
+
+
 @pytest.mark.parametrize(
     ("value", "image"),
     [

@@ -3,25 +3,22 @@
 import fcntl
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
+
 from tests.rig.agent import QUICK, RunningAgent
-from tests.rig.command import COMMAND, environment
+from tests.rig.command import COMMAND, environment, with_prelude
 from tests.rig.host import CRITICAL, NORMAL
 from tests.rig.kernel import write
 from tests.rig.waiting import free_port, until
 
 DAY = 86400
-
-
-def with_prelude(folder, code):
-    """The environment in which Python runs this code first."""
-    write(folder / "prelude" / "sitecustomize.py", code)
-    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder / "prelude"), os.environ.get("PYTHONPATH"))))}
 
 
 def test_a_jump_of_the_wall_clock_ends_no_block_refills_no_budget_and_stops_no_tick(host, start_agent, tmp_path):
@@ -128,7 +125,7 @@ def test_readers_of_the_log_and_the_metrics_that_stall_hold_nothing_up(host):
         assert any('"event": "evicted"' in line for line in log)  # the lines have waited for their reader
 
 
-def test_a_worker_thread_that_dies_fails_healthz(host, tmp_path):
+def test_an_agent_whose_thread_has_died_exits_for_its_supervisor_to_restart_it(host, tmp_path):
     host.workload("prod")
     trigger = tmp_path / "trigger"
     bug = (
@@ -138,8 +135,57 @@ def test_a_worker_thread_that_dies_fails_healthz(host, tmp_path):
     try:
         assert agent.get("/healthz")[0] == 200
         trigger.touch()
-        until(lambda: agent.get("/healthz") == (503, "the process scan thread has died\n"))
-        assert (agent.get("/readyz")[0], agent.metric("ready")) == (503, 0)
-        assert "ZeroDivisionError" in until(lambda: agent.logs("job_died"))[0]["exception"]
+        assert agent.process.wait(30) == 2
+        assert "ZeroDivisionError" in agent.logs("job_died")[0]["exception"]
+        assert "the process scan thread has died" in agent.logs("exiting")[0]["message"]
     finally:
         agent.kill()
+
+
+def test_a_request_that_fails_half_way_ends_as_unknown_and_evictions_go_on(host, tmp_path):
+    host.workload("prod", priority="high")
+    batch = host.workload("batch")
+    bug = (
+        "import os\nreal, once = os.kill, [1]\nos.kill = lambda pid, n: once.pop() / 0 if n and once else real(pid, n)"
+    )
+    host.kernel.memory(CRITICAL)
+    flags = (*QUICK, *host.flags, "--eviction-enabled")
+    agent = RunningAgent(tmp_path / "agent.log", *flags, env=with_prelude(tmp_path, bug))
+    try:
+        assert "division by zero" in until(lambda: agent.logs("eviction_unsure"))[0]["message"]
+        assert batch.wait(60) == -signal.SIGTERM
+        until(lambda: agent.metric("evictions_total") == 1)
+    finally:
+        agent.kill()
+
+
+def test_a_job_in_back_off_tries_new_work_at_once(host, start_agent, tmp_path):
+    host.workload("prod", priority="high")
+    host.workload("batch")
+    folder = tmp_path / "state"
+    hours_of_jitter = with_prelude(tmp_path, "import random\nrandom.random = lambda: 1e5")
+    agent = start_agent(*host.flags, "--eviction-enabled", f"--state-dir={folder}", env=hours_of_jitter)
+    folder.rename(tmp_path / "away")
+    host.kernel.memory(CRITICAL)
+    until(lambda: agent.logs("retrying", job="state file"))
+    folder.mkdir()
+    host.kernel.memory(NORMAL)
+    until((folder / "state.json").exists, "the lifted block to be saved")
+
+
+def test_a_crowd_of_silent_clients_neither_blinds_the_agent_nor_locks_a_probe_out(host, start_agent):
+    host.workload("prod", priority="high")
+    batch = host.workload("batch")
+    agent = start_agent(*host.flags, "--eviction-enabled")
+    resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    most = 0
+    with ExitStack() as stack:
+        for _ in range(1050):
+            stack.enter_context(socket.create_connection(("127.0.0.1", agent.port)))
+            most = max(most, psutil.Process(agent.process.pid).num_fds())
+        assert most < 64
+        assert agent.get("/readyz") == (200, "ok\n")
+        host.kernel.memory(CRITICAL)
+        assert batch.wait(30) == -signal.SIGTERM
+    assert not agent.logs("level_changed", pressure="Unknown")

@@ -35,16 +35,18 @@ def test_inference_servers_are_found_and_their_clients_are_not(host, start_agent
     assert agent.metric("managed_processes") == 4
 
 
-def test_a_discovered_server_is_blocked_by_its_arguments(host, start_agent):
+def test_a_discovered_server_is_blocked_by_what_it_loads_and_not_by_its_port(host, start_agent):
     host.workload("prod", evictionProtection=True)
-    victim = host.run("-m", "big.gguf", program="llama-server")
+    victim = host.run("-m", "big.gguf", "--port", "8080", "--api-key", "one", program="llama-server")
     agent = start_agent(*host.flags, "--discover", "--eviction-enabled", "--recovery-period=1h")
     host.kernel.memory(CRITICAL)
     assert victim.wait(30) == -signal.SIGTERM
     host.kernel.memory(0.5)
     agent.await_steps()
-    other = host.run("-m", "small.gguf", program="llama-server")
+    other = host.run("-m", "small.gguf", "--port", "8080", "--api-key", "one", program="llama-server")
     assert host.start(victim.args).wait(30) == -signal.SIGTERM
+    relaunched = host.argv("--api-key=two", "--port=41234", "--model", "big.gguf", program="llama-server")
+    assert host.start(relaunched).wait(30) == -signal.SIGTERM
     agent.await_steps()
     assert other.poll() is None
 
@@ -121,9 +123,15 @@ def test_shared_pages_count_once_in_resident_memory_and_many_times_in_rss(host, 
         assert 48 * MIB < agent.metric("workload_resident_bytes", name=name) < 2 * 48 * MIB
 
 
-def test_declared_device_memory_counts(host, start_agent):
-    host.workload("gpu", deviceMemory="0.5gi")
-    assert 512 * MIB < start_agent(*host.flags).metric("workload_resident_bytes", name="gpu") < 600 * MIB
+@pytest.mark.parametrize(("unexplained", "counted"), [(0.7, 0.6), (0.2, 0.2), (0, 0)])
+def test_declared_device_memory_counts_as_far_as_nothing_else_explains_it(host, start_agent, unexplained, counted):
+    host.declare("gpu", deviceMemory="0.2gi")
+    for _ in range(3):
+        host.respawn("gpu", "--mib=0")
+    host.kernel.memory(CRITICAL, AnonPages=1 - CRITICAL - unexplained)
+    agent = start_agent(*host.flags, "--dry-run", "--friendly-fire-guard=0.5")
+    assert agent.metric("workload_resident_bytes", name="gpu") / 2**30 == pytest.approx(counted + 0.02, abs=0.02)
+    agent.await_skip("dry_run" if counted > 0.5 else "below_guard")
 
 
 def test_hidepid_is_blindness_and_not_an_empty_host(host, start_agent):

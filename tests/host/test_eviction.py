@@ -5,12 +5,8 @@ import signal
 import psutil
 import pytest
 
-from tests.rig.host import CRITICAL, NORMAL, WARNING
+from tests.rig.host import CRITICAL, NORMAL, WARNING, is_gone
 from tests.rig.waiting import until
-
-
-def is_gone(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
 def evict(host, agent, process):
@@ -81,9 +77,9 @@ def test_each_refusal_has_its_reason_in_the_log_and_the_metric(host, start_agent
 def test_victims_go_by_priority_then_size_until_the_budget_is_spent(host, start_agent):
     host.workload("protected", "--mib=64", priority="batch", evictionProtection=True)
     host.workload("normal", "--mib=64")
-    host.workload("small", "--mib=1", priority="low")
+    host.workload("small", "--mib=12", priority="low")
     host.workload("large", "--mib=32", priority="low")
-    host.workload("batch", "--mib=1", priority="batch")
+    host.workload("batch", "--mib=12", priority="batch")
     agent = start_agent(*host.flags, "--eviction-enabled")
     host.kernel.memory(CRITICAL)
     agent.await_skip("rate_limited")
@@ -179,3 +175,15 @@ def test_an_agent_restarted_in_the_grace_period_finishes_the_job(host, start_age
     agent = start_agent(*flags, "--max-grace-period=1s")
     assert stubborn.wait(30) == -signal.SIGKILL
     assert agent.metric("evictions_total") == 0
+
+
+def test_candidates_too_small_to_help_do_not_spend_the_budget(host, start_agent):
+    host.kernel.total = 4  # so that a bare interpreter is under 1%
+    small = [host.workload(f"small-{index}", "--mib=0", priority="batch") for index in range(3)]
+    low = host.workload("low", "--mib=64", priority="low")
+    host.workload("prod", "--mib=64", evictionProtection=True)
+    host.kernel.memory(0.125)
+    agent = start_agent(*host.flags, "--eviction-enabled", "--max-evictions=1")
+    assert low.wait(30) == -signal.SIGTERM
+    agent.await_skip("rate_limited")
+    assert [process.poll() for process in small] == [None] * 3

@@ -17,10 +17,10 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class RunningAgent:
-    def __init__(self, log_file, *flags, env=None):
+    def __init__(self, log_file, *flags, env=None, program=(COMMAND,)):
         self.log_file = log_file
         with log_file.open("wb") as log:
-            argv = [COMMAND, "run", "--port=0", "--discover=false", *map(str, flags)]
+            argv = [*program, "run", "--port=0", "--discover=false", *map(str, flags)]
             self.process = subprocess.Popen(argv, stdout=log, stderr=subprocess.STDOUT, env=environment(**env or {}))
         try:
             until(lambda: self.logs("level_changed") or self.process.poll() is not None, "the agent to start", 90)

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.rig.kernel import write
+
 COMMAND = str(Path(sys.executable).parent / "llmkube-watchdog")
 
 
@@ -26,3 +28,9 @@ def refusal(*args, **options):
     assert done.returncode == 2, done
     assert len(done.stderr.splitlines()) == 1, done.stderr
     return done.stderr
+
+
+def with_prelude(folder, code):
+    """The environment in which Python runs this code first."""
+    write(folder / "prelude" / "sitecustomize.py", code)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder / "prelude"), os.environ.get("PYTHONPATH"))))}

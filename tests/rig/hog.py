@@ -5,6 +5,8 @@ import contextlib
 import mmap
 import os
 import signal
+import subprocess
+import sys
 import time
 
 parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
@@ -13,10 +15,16 @@ parser.add_argument("--mib", type=int, default=8)
 parser.add_argument("--map")
 parser.add_argument("--children", type=int, default=0)
 parser.add_argument("--stubborn", action="store_true")
+parser.add_argument("--worker", help="the arguments of a child that has a command line of its own")
+parser.add_argument("--foreign", action="store_true", help="another user's, as far as signals go")
 options = parser.parse_known_args()[0]
 
 if options.stubborn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if options.worker:
+    subprocess.Popen([sys.executable, "-SI", __file__, *options.worker.split(), f"--proc={options.proc}"])
+if options.foreign:
+    os.setresuid(65534, 0, 65534)
 held = b"x" * (options.mib << 20)
 if options.map:
     with open(options.map, "rb") as file:

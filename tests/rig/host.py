@@ -8,17 +8,31 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.rig.kernel import Kernel
+import psutil
+import pytest
+
+from tests.rig.command import COMMAND
+from tests.rig.kernel import Kernel, write
 from tests.rig.waiting import until
 
 HOG = Path(__file__).with_name("hog.py")
 NORMAL, WARNING, CRITICAL = 0.5, 0.15, 0.05
+# An agent started so may not signal a process started with --foreign.
+WITHOUT_CAP_KILL = ("setpriv", "--bounding-set=-kill", "--inh-caps=-kill", COMMAND)
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can start another user's process")
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Host:
-    def __init__(self, folder):
+    def __init__(self, folder, **kernel):
         self.folder = folder
-        self.kernel = Kernel(folder, total=1)
+        self.kernel = Kernel(folder, total=1, **kernel)
         self.config = folder / "watchdog.yaml"
         self.config.write_text("")
         self._entries, self._processes = [], []
@@ -51,6 +65,19 @@ class Host:
         process = self.start(self.argv(*flags, program=program))
         until((self.kernel.proc / str(process.pid)).is_symlink, "the process to hold its memory")
         return process
+
+    def child_of(self, process):
+        (child,) = until(psutil.Process(process.pid).children)
+        until((self.kernel.proc / str(child.pid)).is_symlink, "the child to hold its memory")
+        return child
+
+    def put_in_cgroup(self, process, cgroup):
+        """Only in the made-up /proc, and before an agent looks."""
+        folder = self.kernel.proc / str(process.pid)
+        folder.unlink()
+        write(folder / "cgroup", f"0::{cgroup}\n" if self.kernel.version == 2 else f"4:memory:{cgroup}\n0::/\n")
+        for name in ("stat", "statm", "status", "cmdline", "smaps_rollup"):
+            (folder / name).symlink_to(f"/proc/{process.pid}/{name}")
 
     def start(self, argv):
         self._processes.append(subprocess.Popen(argv, start_new_session=True))

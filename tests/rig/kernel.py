@@ -77,6 +77,10 @@ class Kernel:
     def ceiling(self, limit, anonymous, **rest):
         self._cgroup(self.kubepods, anonymous, limit=limit, **rest)
 
+    def limited(self, cgroup, limit, anonymous):
+        root = self.cgroup / ("memory" if self.version == 1 else "")
+        self._cgroup(root / cgroup.strip("/"), anonymous, limit=limit)
+
     def _cgroup(self, folder, anonymous, shared=0, cache=0, mapped=0, locked=0, limit=None, stall=0):
         """`mapped` is part of `cache`. Locked pages are mapped files too, and are on no list of the cache."""
         stat = {

@@ -89,6 +89,19 @@ class Node:
     def service_path(self, name, subresource=""):
         return path(SERVICES_VERSION, "inferenceservices", self.namespace, name, subresource)
 
+    def priority_class(self, value):
+        name = f"{self.name}-{value}"
+        body = {"metadata": {"name": name}, "value": value, "preemptionPolicy": "Never"}
+        self.api.request("POST", path("scheduling.k8s.io/v1", "priorityclasses"), body)
+        pod = {"metadata": {"name": "probe"}, "spec": self.template("probe", 0, priorityClassName=name)["spec"]}
+
+        def is_admitted():
+            with contextlib.suppress(ApiError):
+                return self.api.request("POST", path("v1", "pods", self.namespace), pod, query={"dryRun": "All"})
+
+        until(is_admitted, "admission to know the class")
+        return name
+
     def budget(self, name, app):
         """A disruption budget that allows nothing."""
         spec = {"maxUnavailable": 0, "selector": {"matchLabels": {"app": app}}}
@@ -172,6 +185,7 @@ class Node:
             self.kernel.remove_pod(key)
 
     def _start(self, pod):
-        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        is_ready = "test/loading" not in pod["metadata"]["labels"]
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(is_ready)}]}
         with contextlib.suppress(ApiError):  # it may have been deleted since
             self.patch(pod_path(pod, "status"), {"status": status})

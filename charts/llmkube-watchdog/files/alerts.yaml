@@ -60,6 +60,27 @@ groups:
           summary: "Memory is Critical on {{ or $labels.node $labels.instance }} and nothing can be evicted: {{ $labels.reason }}"
           runbook: docs/alerts.md#watchdogcannotrelievepressure
 
+      - alert: WatchdogCannotStop
+        expr: llmkube_metal_agent_unstoppable_workloads > 0 and llmkube_metal_agent_eviction_enabled == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The watchdog on {{ or $labels.node $labels.instance }} is set to evict, and cannot stop a workload"
+          runbook: docs/alerts.md#watchdogcannotstop
+
+      - alert: WatchdogEntryMatchesNothing
+        expr: |
+          llmkube_metal_agent_config_entry_matches == 0
+          and ignoring (name) llmkube_metal_agent_eviction_enabled == 1
+          unless ignoring (namespace) llmkube_metal_agent_respawn_blocked_seconds
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The config entry {{ $labels.name }} matches no process on {{ or $labels.node $labels.instance }}"
+          runbook: docs/alerts.md#watchdogentrymatchesnothing
+
       - alert: WatchdogLongBlock
         expr: llmkube_metal_agent_respawn_blocked_seconds > 3600
         labels:

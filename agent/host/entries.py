@@ -1,0 +1,80 @@
+"""An item of `workloads` in the config file, and the command lines that it matches or nearly matches."""
+
+import os
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from agent.node.commands import Argv, basename, command, options
+from agent.policy.text import digest
+from agent.policy.workload import Priority
+
+GROUP_PREFIX = "entry:"
+# A shell removes the first three from a command line, and word processors and web pages add the others.
+_IGNORED = re.compile("[\"'\\\\`\u2018-\u201f\u00ab\u00bb\u00ad\u200b-\u200d\u2060\ufeff]")
+_LONG_DASH = re.compile("(?<!\\S)[\u2013\u2014](?=\\w\\w)")  # what an editor makes of `--`
+_DASH = re.compile("[\u2010-\u2015\u2212]")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    name: str
+    cmdline: str = ""
+    executable: str = ""
+    priority: Priority = Priority.NORMAL
+    protected: bool = False
+    runtime: str = ""
+    device_bytes: int = 0
+
+    @property
+    def group(self) -> str:
+        return GROUP_PREFIX + digest(self.name, self.cmdline, self.executable)
+
+    def matches(self, argv: Argv) -> bool:
+        """Any run of white space is one space. One at either end asks for a whole word: `chat ` is not `chat-prod`."""
+        if self.executable and self.executable not in _program_names(argv):
+            return False
+        return not self.cmdline or self._pattern() in f" {_single_spaced(' '.join(argv))} "
+
+    def nearly_matches(self, argv: Argv) -> bool:
+        """But for quotes, dashes, letter case, the program's folder, or the spelling and order of the options."""
+        names = {_plain(name) for name in _program_names(argv)}
+        if self.executable and basename(_plain(self.executable)) not in names:
+            return False
+        pattern = _plain(self._pattern())
+        # What may not follow. Even a whole word may go on with `.gguf` or a comma.
+        end = r"(?![\w-])" if pattern.endswith(" ") else ""
+        given = options(_plain(" ".join(argv)).split())
+        (_, leading), *wanted = options(pattern.split())
+        line = " ".join(word for name, values in given for word in (name, *values))
+        if leading and not re.search(re.escape(" ".join(leading)) + end, line):
+            return False
+        return all(_has_option(given, name, " ".join(values), end) for name, values in wanted)
+
+    def _pattern(self) -> str:
+        """YAML ends a block scalar with a line break, which its author did not mean."""
+        return _single_spaced(self.cmdline.rstrip("\r\n"))
+
+
+def _has_option(given: list[tuple[str, list[str]]], name: str, value: str, end: str) -> bool:
+    """The value may also be one of a list, or the last part of a path."""
+    pattern = re.compile(rf"(?:^|[ ,/]){re.escape(value)}{end}")
+    return any(other == name and (not value or pattern.search(" ".join(values))) for other, values in given)
+
+
+def _program_names(argv: Argv) -> tuple[str, ...]:
+    return argv[0], basename(argv[0]), command(argv)[0]
+
+
+def _single_spaced(text: str) -> str:
+    return re.sub(r"\s+", " ", _as_utf8(text))
+
+
+def _plain(text: str) -> str:
+    text = _IGNORED.sub("", unicodedata.normalize("NFKC", _as_utf8(text)))
+    return _DASH.sub("-", _LONG_DASH.sub("--", text)).casefold()
+
+
+def _as_utf8(text: str) -> str:
+    """Command lines are decoded by the locale, which may be ASCII."""
+    return os.fsencode(text).decode(errors="surrogateescape")

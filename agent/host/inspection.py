@@ -1,0 +1,97 @@
+"""What one process of a host is, by itself."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import psutil
+
+from agent.host.entries import Entry
+from agent.host.matching import Match, classify
+from agent.host.signals import why_unsignallable
+from agent.jobs import Clock
+from agent.node.cgroups import cgroup_of
+from agent.node.commands import Argv, is_python, runtime_of, worker_runtime_of
+from agent.node.processes import UNREADABLE, Origin, origin_of
+from agent.policy.workload import Workload
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessInfo:
+    process: psutil.Process
+    origin: Origin
+    match: Match | None = None  # what it would be as the root of a tree
+    argv: Argv = ()  # only with a match
+    is_worker: bool = False  # of an inference server
+
+    @property
+    def key(self) -> str:
+        return f"{self.process.pid}@{self.origin.seconds_after_boot:.2f}"
+
+    @property
+    def workload(self) -> Workload | None:
+        return self.match.workload if self.match else None
+
+
+class Inspector:
+    def __init__(self, entries: Sequence[Entry], discover: bool, clock: Clock) -> None:
+        self._entries = entries
+        self._discover = discover
+        self._clock = clock
+        self._booted_at = clock() - _uptime()
+        self._own_line = {0, 1}  # the agent and its ancestors
+        with suppress(*UNREADABLE):
+            self._own_line |= {process.pid for process in (psutil.Process(), *psutil.Process().parents())}
+
+    def inspect(self, pid: int) -> ProcessInfo | None:
+        """None for a process that can be part of no workload."""
+        if pid in self._own_line:
+            return None
+        process = psutil.Process(pid)
+        origin = origin_of(process)
+        if origin.is_zombie:
+            return None
+        argv = _argv(process)
+        worker_runtime = worker_runtime_of(argv)
+        info = ProcessInfo(process, origin, is_worker=bool(worker_runtime))
+        match = classify(argv, self._entries, self._discover)
+        if not match and worker_runtime and self._discover and not self._has_owner(origin.parent):
+            match = Match(Workload(key="", name=worker_runtime, runtime=worker_runtime, orphaned=True))
+        if not match:
+            return info
+        workload = replace(
+            match.workload,
+            key=info.key,
+            instance=f"pid {pid}",
+            started_at=self._time_of(origin.seconds_after_boot),
+            cgroup=cgroup_of(psutil.PROCFS_PATH, pid),
+            unstoppable=why_unsignallable(process),
+        )
+        return replace(info, match=replace(match, workload=workload), argv=argv)
+
+    def _has_owner(self, parent: int) -> bool:
+        """A worker whose parent dies passes to init, or to a subreaper. Any Python script may own one by right."""
+        with suppress(*UNREADABLE):
+            argv = psutil.Process(parent).cmdline()
+            is_script = is_python(argv) and parent not in self._own_line
+            return is_script or bool(runtime_of(argv) or worker_runtime_of(argv))
+        return False
+
+    def _time_of(self, seconds_after_boot: float) -> float:
+        """The same for a process at every look, unless the machine has slept, which our clock does not count."""
+        booted_at = self._clock() - _uptime()
+        if abs(booted_at - self._booted_at) > 1:
+            self._booted_at = booted_at
+        return self._booted_at + seconds_after_boot
+
+
+def _argv(process: psutil.Process) -> list[str]:
+    with suppress(psutil.AccessDenied, psutil.ZombieProcess):
+        return process.cmdline()
+    return []
+
+
+def _uptime() -> float:
+    """psutil's boot time is in whole seconds, too coarse to tell a respawn from a process that was there before."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if psutil.LINUX else time.time() - psutil.boot_time()

@@ -1,0 +1,75 @@
+"""Keeps track of a host's workloads from one scan of its processes to the next."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from agent.host.entries import GROUP_PREFIX, Entry
+from agent.host.inspection import Inspector, ProcessInfo
+from agent.host.trees import Family, Tree
+from agent.jobs import Clock
+from agent.node.processes import UNREADABLE, ProcessTable
+from agent.policy.workload import Workload
+
+
+class Scanner:
+    def __init__(self, entries: Sequence[Entry], discover: bool, victims: Iterable[Workload], clock: Clock) -> None:
+        """`victims` are those that an earlier agent was stopping."""
+        self._clock = clock
+        self._table = ProcessTable(Inspector(entries, discover, clock).inspect)
+        self._wrappers: set[str] = set()
+        self._doubted: set[int] = set()
+        protected = {entry.group: entry.protected for entry in entries}
+        self._followed = {
+            victim.key: replace(victim, protected=protected.get(victim.group, False))
+            for victim in victims
+            if victim.group in protected or not victim.group.startswith(GROUP_PREFIX)
+        }
+        self._victims = frozenset(self._followed)
+
+    @property
+    def process_count(self) -> int:
+        return len(self._table.entries)
+
+    def scan(self) -> list[Tree]:
+        doubted, self._doubted = self._doubted, set()
+        # A worker is orphaned the moment that its parent dies.
+        workers = {pid for pid, info in self._table.entries.items() if info.is_worker}
+        self._table.refresh(self._clock(), again=doubted | workers)
+        family = Family(self._table.entries)
+        self._wrappers = family.wrappers(self._wrappers)
+        trees = family.trees(self._wrappers, self._followed.values())
+        self._followed = {
+            tree.workload.key: tree.workload
+            for tree in trees
+            if tree.workload.key in self._victims or any(member.is_worker for member in tree.members)
+        }
+        return trees
+
+    def outlives_its_root(self, tree: Tree) -> bool:
+        """A victim's remains and a server's workers do. Other leftovers are nobody's, and must not lift the floor."""
+        return tree.workload.key in self._followed
+
+    def doubt(self, tree: Tree) -> None:
+        """Has the next scan read its processes again."""
+        self._doubted = self._doubted | {process.pid for process in tree.processes}
+
+    def reread(self, tree: Tree) -> Tree | None:
+        """The tree as it is this moment, or None if it is no longer that workload."""
+        family = Family(self._table.current(process.pid for process in tree.processes))
+        trees = family.trees(family.wrappers(self._wrappers), self._followed.values())
+        return next((found for found in trees if found.workload.key == tree.workload.key), None)
+
+    def offspring(self, tree: Tree) -> list[ProcessInfo]:
+        """Children that these live processes have had since."""
+        pids = {process.pid for process in tree.processes}
+        found = Family(self._table.current(())).descendants(pids, tree.workload.group)
+        parents = pids | {info.process.pid for info in found}
+        return [info for info in found if _parent_now(info) in parents]
+
+
+def _parent_now(info: ProcessInfo) -> int | None:
+    """The table may be old, and the PID of the parent that it remembers may have been given out again."""
+    with suppress(*UNREADABLE):
+        return info.process.ppid()
+    return None
