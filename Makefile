@@ -37,7 +37,7 @@ test: tools
 
 # Needs root on Debian: it boots a real node under QEMU.
 test-node: tools
-	$(BIN)/pytest tests/node -v
+	$(BIN)/pytest tests/real_node -v
 
 test-release: dev
 	bash .ci/release

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from agent.jobs import Job
+from agent.common.jobs import Job
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Outcome

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import structlog
 
 from agent.backend import Backend
-from agent.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.errors import UserError
+from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.policy.attempts import REQUESTED_SECONDS
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.errors import UserError
 from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Memory

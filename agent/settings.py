@@ -8,12 +8,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from pydantic.alias_generators import to_camel
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from agent.common.errors import UserError, did_you_mean
+from agent.common.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
+from agent.declared.words import parse_flag, parse_priority, parse_runtime
 from agent.host.entries import Entry
 from agent.kube.options import Options
 from agent.policy.config import Mode, Policy, RespawnPolicy
-from agent.policy.errors import UserError, did_you_mean
-from agent.policy.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
-from agent.policy.workload import MAX_NAME_LENGTH, Priority, parse_flag, parse_priority, parse_runtime
+from agent.policy.workload import MAX_NAME_LENGTH, Priority
 
 ENV_PREFIX = "WATCHDOG_"
 # The defaults of these allow more than a user who typed the key is likely to have meant.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import structlog
 
+from agent.common.errors import UserError
+from agent.common.jobs import WHEN_WOKEN, Job
 from agent.formats.state import decode_state, encode_state
-from agent.jobs import WHEN_WOKEN, Job
 from agent.policy.decide import Step
-from agent.policy.errors import UserError
 from agent.policy.handover import inherit
 from agent.policy.ledger import Ledger
 

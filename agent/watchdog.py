@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from agent.backend import Backend
+from agent.common.jobs import Clock, Job
 from agent.evictor import Evictor
-from agent.jobs import Clock, Job
 from agent.node.sampler import Sampler
-from agent.policy.changes import Change, changes
 from agent.policy.config import Policy
 from agent.policy.decide import State, Step, decide
 from agent.policy.pace import is_news, poll_seconds
+from agent.report.changes import Change, changes
 
 # None of them may wait: each takes note, and leaves slow work to a job of its own.
 Reporter = Callable[[Step, Sequence[Change]], None]

@@ -8,11 +8,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from agent import version
 from agent.backend import Backend
+from agent.common.jobs import Clock, Job, steady_clock
 from agent.evictor import Evictor
 from agent.formats.record import Header
 from agent.host.backend import HostBackend
 from agent.host.unblock import Requests
-from agent.jobs import Clock, Job, steady_clock
 from agent.node.cgroups import Cgroups
 from agent.node.host_memory import HostMemory
 from agent.node.pod_sizes import PodSizes
@@ -20,11 +20,11 @@ from agent.node.processes import use_proc_root
 from agent.node.sampler import Sampler, Sizer
 from agent.policy.config import Mode
 from agent.policy.decide import State
-from agent.policy.health import problems, warnings
 from agent.policy.ledger import Ledger
 from agent.policy.snapshot import Memory, Snapshot
+from agent.records.recorder import Recorder
+from agent.report.health import problems, warnings
 from agent.report.metrics import Metrics
-from agent.report.recorder import Recorder
 from agent.report.server import Response, Server, verdict
 from agent.report.status import status
 from agent.settings import Settings
@@ -42,7 +42,9 @@ class Agent:
         clock: Clock | None = None,
         host: HostMemory | None = None,
     ) -> None:
-        self._settings, self._policy, self._clock = settings, settings.policy(), clock or steady_clock()
+        self._settings = settings
+        self._policy = settings.policy()
+        self._clock = clock or steady_clock()
         self._identity = {"version": version(), "mode": settings.mode.value, "node": settings.node_name}
         self._watchdog: Watchdog | None = None
         self._metrics = Metrics(self._policy, self._identity, lambda: not self._unready())

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from agent.common.types import Json
 from agent.kube.objects import pod_path, service_of_pod
-from agent.policy.pods import Json
 from benchmarks import pods
 from benchmarks.audit import Audit
 from benchmarks.figures import Row, note, rss_mib

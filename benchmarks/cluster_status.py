@@ -13,7 +13,7 @@ from tests.rig.agent import RunningAgent
 from tests.rig.cluster import Cluster
 from tests.rig.command import command
 from tests.rig.host import Host
-from tests.tools.stand_ins import agent_pod, own_address, silent_listener
+from tests.rig.stand_ins import agent_pod, own_address, silent_listener
 
 AGENTS, WORKLOADS, RUNS, TARGET_SECONDS = 200, 8, 3, 5
 

@@ -14,8 +14,8 @@ import time
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from agent.common.quantity import GIB, KIB, MIB
 from agent.node.files import Table
-from agent.policy.quantity import GIB, KIB, MIB
 from benchmarks.figures import Row, note, spread
 from benchmarks.lab import Lab
 from benchmarks.processes import sleeper

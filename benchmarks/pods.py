@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 
+from agent.common.types import Json
+from agent.declared.pods import SERVICE_LABEL
 from agent.kube.api import path
 from agent.kube.objects import pod_path
-from agent.policy.pods import SERVICE_LABEL, Json
 from tests.rig.node import Node
 
 FULL_NODE = 110  # the kubelet's default limit

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from agent.policy.quantity import MIB, Threshold
+from agent.common.quantity import MIB, Threshold
 
 HARD_EVICTION_BYTES = 100 * MIB  # the kubelet's default
 DEFAULT_MAX_PODS = 110  # the kubelet's default

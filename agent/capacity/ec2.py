@@ -4,9 +4,9 @@ import csv
 from pathlib import Path
 
 from agent.capacity.budget import Machine
-from agent.documents import read_bytes
-from agent.policy.errors import UserError, did_you_mean
-from agent.policy.quantity import MIB
+from agent.common.documents import read_bytes
+from agent.common.errors import UserError, did_you_mean
+from agent.common.quantity import MIB
 
 SHIPPED_TABLE = str(Path(__file__).with_name("ec2.csv"))
 # But for `type`, `arch` and `eni-pods`, each is the label `karpenter.k8s.aws/instance-COLUMN`.

@@ -9,9 +9,9 @@ import re
 import sys
 
 from agent.capacity.ec2 import COLUMNS
-from agent.documents import file_name, read_documents
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
+from agent.common.documents import file_name, read_documents
+from agent.common.errors import UserError
+from agent.common.types import Json
 
 # Macs have other architectures, and Karpenter does not launch them.
 _ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from agent.capacity.budget import Budget, Kubelet, Machine
 from agent.capacity.providers import PROVIDERS, RESERVE_BY_NETWORK
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
-from agent.policy.quantity import Threshold, format_bytes
+from agent.common.errors import UserError
+from agent.common.quantity import Threshold, format_bytes
+from agent.common.types import Json
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.capacity.shape import anything, conform, meant, text, word
-from agent.documents import file_name, read_documents
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
+from agent.common.documents import file_name, read_documents
+from agent.common.errors import UserError
+from agent.common.types import Json
 
 
 @dataclass(frozen=True, slots=True)

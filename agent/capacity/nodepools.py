@@ -11,9 +11,9 @@ from agent.capacity.manifests import Manifest
 from agent.capacity.providers import AMI_FAMILIES, PROVIDERS
 from agent.capacity.requirements import Requirement, parse_requirement
 from agent.capacity.shape import Required, count, text, text_by_name, word
-from agent.policy.errors import UserError, did_you_mean
-from agent.policy.pods import Json
-from agent.policy.quantity import Threshold, parse_bytes, parse_quantity, parse_share
+from agent.common.errors import UserError, did_you_mean
+from agent.common.quantity import Threshold, parse_bytes, parse_quantity, parse_share
+from agent.common.types import Json
 
 
 def _eviction_threshold(value: object) -> Threshold:

@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from agent.policy.pods import Json, labels
-from agent.policy.qos import limit, memory_request_bytes, peak, pod_request, running_containers
-from agent.policy.quantity import parse_quantity
+from agent.common.quantity import parse_quantity
+from agent.common.types import Json
+from agent.declared.pods import labels
+from agent.declared.resources import limit, memory_request_bytes, peak, pod_request, running_containers
 
 POOL_LABELS = (
     "karpenter.sh/nodepool",

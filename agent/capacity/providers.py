@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from agent.capacity.budget import DEFAULT_MAX_PODS, Budget, Kubelet, Machine
-from agent.policy.quantity import GIB, MIB, Threshold
+from agent.common.quantity import GIB, MIB, Threshold
 
 # A tier is where it starts, and the percentage taken from there up to the next.
 Tiers = Sequence[tuple[int, float]]

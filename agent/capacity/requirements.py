@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agent.capacity.budget import Machine
 from agent.capacity.ec2 import COLUMNS
 from agent.capacity.shape import Closed, Required, anything, conform, count, meant, text, word
-from agent.policy.errors import UserError
+from agent.common.errors import UserError
 
 _PREFIXES = ("karpenter.k8s.aws/instance-", "eks.amazonaws.com/instance-")  # the second is EKS Auto Mode's
 _COLUMN_BY_KEY = {

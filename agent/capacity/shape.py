@@ -8,7 +8,7 @@ import difflib
 from functools import lru_cache
 from typing import Any
 
-from agent.policy.errors import UserError, did_you_mean
+from agent.common.errors import UserError, did_you_mean
 
 
 class Closed(dict[str, Any]):

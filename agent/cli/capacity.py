@@ -14,10 +14,10 @@ from agent.capacity.shape import count, word
 from agent.cli import sizing
 from agent.cli.options import add_cluster_options, add_output_option
 from agent.cli.sizing import flag_value, parse_size
-from agent.documents import file_name
-from agent.policy.errors import UserError
-from agent.policy.quantity import parse_quantity, parse_share, parse_threshold
-from agent.report.capacity import show_estimate, show_nodepools, show_nodes
+from agent.common.documents import file_name
+from agent.common.errors import UserError
+from agent.common.quantity import parse_quantity, parse_share, parse_threshold
+from agent.screens.capacity import show_estimate, show_nodepools, show_nodes
 
 MAX_CORES = 10_000  # far above any machine, and below any size of memory given here by mistake
 

@@ -6,11 +6,11 @@ import signal
 import sys
 import time
 
+from agent.common.errors import UserError
+from agent.common.quantity import MIB, format_bytes
 from agent.demo.stage import MOST_UNITS, Stage, StoryError
 from agent.demo.story import tell
 from agent.node.host_memory import HostMemory
-from agent.policy.errors import UserError
-from agent.policy.quantity import MIB, format_bytes
 from agent.settings import ENV_PREFIX
 
 SECONDS = 55.0
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for variable in [each for each in os.environ if each.upper().startswith(ENV_PREFIX)]:
+    for variable in [name for name in os.environ if name.upper().startswith(ENV_PREFIX)]:
         del os.environ[variable]  # the reader's own settings must not steer an agent that has eviction on
     deadline, wanted = time.monotonic() + SECONDS, FIRST_UNIT_BYTES
     while True:

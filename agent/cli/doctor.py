@@ -8,11 +8,11 @@ import structlog
 from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
 from agent.cli.target import connect, is_plugin, survey
+from agent.common.errors import UserError
 from agent.doctor.finding import Finding, Verdict
 from agent.doctor.local import check_local
-from agent.policy.errors import UserError
-from agent.report.doctor_screen import show_findings
-from agent.report.terminal import print_json
+from agent.screens.doctor import show_findings
+from agent.screens.terminal import print_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # what the agent would log becomes a finding
     findings = _examine(args)
-    is_healthy = all(each.verdict != Verdict.FAIL for each in findings)
-    document = {"healthy": is_healthy, "findings": [asdict(each) for each in findings]}
+    is_healthy = all(finding.verdict != Verdict.FAIL for finding in findings)
+    document = {"healthy": is_healthy, "findings": [asdict(finding) for finding in findings]}
     (print_json if args.output == "json" else show_findings)(document)
     return int(not is_healthy)
 

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_settings import EnvSettingsSource, SettingsError
 
-from agent.documents import read_documents
-from agent.policy.errors import UserError
-from agent.policy.quantity import MIB
+from agent.common.documents import read_documents
+from agent.common.errors import UserError
+from agent.common.quantity import MIB
 from agent.settings import ENV_PREFIX, SAFEGUARDS, TEXT_KEYS, Settings, by_field_name
 
 MAX_CONFIG_BYTES = MIB

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from agent import version
-from agent.policy.errors import UserError
-from agent.policy.text import printable
+from agent.common.errors import UserError
+from agent.common.text import printable
 
 PROGRAM = "llmkube-watchdog"
 COMMANDS = {

@@ -13,11 +13,12 @@ from agent.capacity.qos.subjects import Scene, Subject, key_of
 from agent.cli import sizing
 from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
-from agent.policy.errors import UserError
-from agent.policy.pods import Json, service_name
-from agent.policy.quantity import parse_quantity
-from agent.policy.text import printable
-from agent.report.qos import show_qos
+from agent.common.errors import UserError
+from agent.common.quantity import parse_quantity
+from agent.common.text import printable
+from agent.common.types import Json
+from agent.declared.pods import service_name
+from agent.screens.qos import show_qos
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

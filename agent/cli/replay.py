@@ -6,12 +6,13 @@ from importlib.util import find_spec
 
 from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
+from agent.common.errors import UserError
 from agent.policy.config import Policy
-from agent.policy.errors import UserError
-from agent.report.records import read_record
-from agent.report.replay import replay
-from agent.report.terminal import print_json
-from agent.report.timeline import show_timeline, timeline
+from agent.records.reading import read_record
+from agent.records.replay import replay
+from agent.records.timeline import timeline
+from agent.screens.terminal import print_json
+from agent.screens.timeline import show_timeline
 
 _RULES = {field.name for field in fields(Policy)} - {"mode"}
 
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     recorded = record.header.policy
     result = replay(record, _with_given_settings(recorded, args))
     if args.plot:
-        from agent.report.plot import plot
+        from agent.records.plot import plot
 
         plot(result, args.plot)
     (print_json if args.output == "json" else show_timeline)(timeline(result))
@@ -41,6 +42,6 @@ def run(args: argparse.Namespace) -> int:
 def _with_given_settings(recorded: Policy, args: argparse.Namespace) -> Policy:
     # A threshold that is given must agree with the other one as recorded, not with its default.
     thresholds = {name: getattr(recorded, name) for name in ("memory_pressure_warning", "memory_pressure_critical")}
-    exact = {name: f"{each.size_bytes}B" if each.share is None else each.share for name, each in thresholds.items()}
+    exact = {name: f"{level.size_bytes}B" if level.share is None else level.share for name, level in thresholds.items()}
     settings = load_settings(args, defaults=exact)
     return replace(recorded, **{name: getattr(settings, name) for name in _RULES & settings.model_fields_set})

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from agent.cli.flags import add_settings, load_settings
-from agent.policy.errors import UserError
+from agent.common.errors import UserError
 
 if TYPE_CHECKING:
     from agent.wiring import Agent

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent.cli.options import add_cluster_options
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
-from agent.policy.quantity import MIB, parse_bytes
-from agent.report.terminal import print_json
+from agent.common.errors import UserError
+from agent.common.quantity import MIB, parse_bytes
+from agent.common.types import Json
+from agent.screens.terminal import print_json
 
 if TYPE_CHECKING:
     from agent.kube.api import Api

@@ -13,11 +13,11 @@ from rich.live import Live
 from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
 from agent.cli.target import add_target_options, connect, survey, wants_cluster
-from agent.policy.errors import UserError
-from agent.report.agent_screen import agent_screen
+from agent.common.errors import UserError
 from agent.report.client import NoAgentError, fetch_status, local_url
-from agent.report.cluster_screen import cluster_screen, worst_first
-from agent.report.terminal import console, plain, print_json
+from agent.screens.agent import agent_screen
+from agent.screens.cluster import cluster_screen, worst_first
+from agent.screens.terminal import console, plain, print_json
 
 Fetch = Callable[[], Any]
 Screen = Callable[[Any], RenderableType]

@@ -6,8 +6,8 @@ import sys
 from typing import TYPE_CHECKING
 
 from agent.cli.options import add_cluster_options
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
+from agent.common.errors import UserError
+from agent.common.types import Json
 from agent.report.client import ANSWER_SECONDS, checked
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from agent.common.quantity import MIB
 from agent.node.host_memory import HostMemory
-from agent.policy.changes import Change
 from agent.policy.decide import Step
-from agent.policy.quantity import MIB
 from agent.policy.snapshot import Limit
+from agent.report.changes import Change
 from agent.settings import Settings
 from agent.wiring import Agent
 
@@ -75,7 +75,8 @@ class Hog:
 class Stage(ExitStack):
     def __init__(self, unit_bytes: int, deadline: float) -> None:
         super().__init__()
-        self.unit_bytes, self._deadline = unit_bytes, deadline
+        self.unit_bytes = unit_bytes
+        self._deadline = deadline
         self._tag = f"--llmkube-demo-{secrets.token_hex(4)}="
         self._memory = FineMemory("/proc")
         self._changes: list[Change] = []

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from agent.demo.stage import POLICIES, Stage, StoryError
-from agent.policy.changes import Change, Kind
 from agent.policy.reasons import Skip
+from agent.report.changes import Change, Kind
 
 
 def tell(stage: Stage) -> None:

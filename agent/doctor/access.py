@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from agent.declared.pods import MANAGED_LABEL
 from agent.doctor.finding import Finding, Verdict
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
 from agent.kube.hold_pod import hold_pod
 from agent.kube.holds import owner_reference
 from agent.kube.options import Options
 from agent.policy.ledger import Block
-from agent.policy.pods import MANAGED_LABEL
 from agent.policy.workload import Workload
 
 Right = tuple[str, str, str]  # a verb, a resource as `kubectl auth can-i` writes it, and a namespace or "" for all

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from agent.common.types import Json
 from agent.doctor.finding import Finding, Verdict
 from agent.doctor.nodes import check_node
 from agent.kube.agents import for_each_node
 from agent.kube.api import Api
-from agent.policy.pods import Json
 
 MAX_NAMED = 3
 _IN_POD = "run `llmkube-watchdog doctor` in its pod with `kubectl exec`"
@@ -22,18 +22,18 @@ def check_fleet(api: Api, rows: list[Json]) -> list[Finding]:
             nodes[finding].append(row["node"] or row["pod"])
     shared = [replace(finding, message=f"{_some(names)}: {finding.message}") for finding, names in nodes.items()]
     unseen = Finding("rbac", Verdict.SKIPPED, "an agent's own permissions, mounts and holds", _IN_POD)
-    return [*sorted(shared, key=lambda each: each.check), unseen]
+    return [*sorted(shared, key=lambda finding: finding.check), unseen]
 
 
 def _check_agent(api: Api, row: Json) -> list[Finding]:
     status = row["status"]
     if not status:
         return [Finding("agent", Verdict.FAIL, row["error"], "see `kubectl describe pod` and `kubectl logs`")]
-    findings = [Finding("agent", Verdict.FAIL, each, _IN_POD) for each in status["problems"]]
+    findings = [Finding("agent", Verdict.FAIL, problem, _IN_POD) for problem in status["problems"]]
     findings = findings or [Finding("agent", Verdict.OK, "it answers, and is ready")]
-    if not any(each["spared"] is None for each in status["workloads"]) or len(status["workloads"]) < 2:
+    if not any(workload["spared"] is None for workload in status["workloads"]) or len(status["workloads"]) < 2:
         findings.append(Finding("workloads", Verdict.WARN, "none that could be evicted", "see `status --node NODE`"))
-    limits = [(each["total_bytes"], each["critical_bytes"]) for each in status["limits"]]
+    limits = [(limit["total_bytes"], limit["critical_bytes"]) for limit in status["limits"]]
     return [*findings, *check_node(api, row["node"], limits, status["eviction"] == "on")]
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from agent.common.errors import UserError
 from agent.doctor.finding import Finding, Verdict
 from agent.doctor.machine import check_cgroups, check_folders, check_memory, check_port
 from agent.doctor.workloads import check_workloads
 from agent.policy.config import Mode
-from agent.policy.errors import UserError
 from agent.policy.snapshot import Snapshot
 from agent.settings import Settings
 from agent.wiring import Agent

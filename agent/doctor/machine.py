@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from agent.common.errors import UserError
+from agent.common.quantity import format_bytes
 from agent.doctor.finding import Finding, Verdict, fail_if
 from agent.node.cgroups import Cgroups
 from agent.policy.config import Mode
-from agent.policy.errors import UserError
 from agent.policy.level import Level, level_of, misconfiguration
-from agent.policy.quantity import format_bytes
 from agent.policy.snapshot import Memory
 from agent.report.client import fetch_status, local_url
 from agent.report.server import Server
@@ -56,7 +56,7 @@ def check_folders(settings: Settings) -> Iterator[Finding]:
     ):
         if folder:
             path = Path(folder).absolute()
-            nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+            nearest = next(ancestor for ancestor in (path, *path.parents) if os.path.exists(ancestor))
             if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
                 yield Finding(check, Verdict.OK, f"{folder} can be written")
             else:

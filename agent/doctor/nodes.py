@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from agent.common.quantity import Threshold, format_bytes, parse_bytes, parse_threshold
+from agent.declared.pods import labels
 from agent.doctor.finding import Finding, Verdict, fail_if
 from agent.kube.api import Api, ApiError, path
 from agent.kube.hold_pod import TOPOLOGY_KEY
-from agent.policy.pods import labels
-from agent.policy.quantity import Threshold, format_bytes, parse_bytes, parse_threshold
 
 KUBELET_SECONDS = 3.0
 Limits = Iterable[tuple[int, int]]  # the size of each limit, and our critical threshold under it, in bytes

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from agent.declared.pods import MANAGED_LABEL
 from agent.doctor.finding import Finding, Verdict, fail_if
 from agent.policy.config import Mode, Policy
-from agent.policy.explain import SKIPS
 from agent.policy.guard import guard
-from agent.policy.health import notes, unmatched_entries, unstoppable
 from agent.policy.ledger import Ledger
 from agent.policy.level import watched_limits
-from agent.policy.pods import MANAGED_LABEL
 from agent.policy.reasons import Skip
 from agent.policy.selector import select
 from agent.policy.snapshot import Snapshot
+from agent.report.explain import SKIPS
+from agent.report.health import notes, unmatched_entries, unstoppable
 from agent.settings import Settings
 
 _IF_EMPTY = {

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from agent.common.quantity import Threshold
 from agent.policy.config import Mode, Policy, RespawnPolicy
-from agent.policy.quantity import Threshold
 
 
 @dataclass(kw_only=True)

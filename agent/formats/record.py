@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from agent.common.errors import UserError
 from agent.formats.codec import encode, validate
 from agent.formats.policy import StoredPolicy
 from agent.formats.step import StoredStep
 from agent.formats.step_v1 import StepV1
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.errors import UserError
 
 FORMAT = "llmkube-watchdog-record"
 VERSION = 2

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from agent.common.jobs import Clock, Job
 from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.scanner import Scanner
 from agent.host.signals import is_alive
@@ -11,7 +12,6 @@ from agent.host.sizes import TreeSizes
 from agent.host.stopper import Stopper
 from agent.host.trees import Tree
 from agent.host.unblock import Requests
-from agent.jobs import Clock, Job
 from agent.node.processes import can_see_others
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Ledger

@@ -5,8 +5,8 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from agent.common.text import digest
 from agent.node.commands import Argv, basename, command, options
-from agent.policy.text import digest
 from agent.policy.workload import Priority
 
 GROUP_PREFIX = "entry:"

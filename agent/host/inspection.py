@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import psutil
 
+from agent.common.jobs import Clock
 from agent.host.entries import Entry
 from agent.host.matching import Match, classify
 from agent.host.signals import why_unsignallable
-from agent.jobs import Clock
 from agent.node.cgroups import cgroup_of
 from agent.node.commands import Argv, is_python, runtime_of, worker_runtime_of
 from agent.node.processes import UNREADABLE, Origin, origin_of

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from agent.common.text import digest
 from agent.host.entries import Entry
 from agent.node.commands import Argv, basename, command, is_wrapper, options, runtime_of
-from agent.policy.text import digest
 from agent.policy.workload import MAX_NAME_LENGTH, Priority, Workload
 
 # A launcher picks these anew at each start, and they say nothing of what the server loads.

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from agent.common.jobs import Clock
 from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.inspection import Inspector, ProcessInfo
 from agent.host.trees import Family, Tree
-from agent.jobs import Clock
 from agent.node.processes import UNREADABLE, ProcessTable
 from agent.policy.workload import Workload
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import psutil
 
+from agent.common.quantity import KIB, MIB
 from agent.host.trees import Tree
 from agent.node.files import Table
 from agent.node.processes import UNREADABLE
-from agent.policy.quantity import KIB, MIB
 from agent.policy.workload import Size
 
 _ROLLUP = Table("Rss Pss", "Pss_File Locked")
@@ -43,7 +43,9 @@ class TreeSizes:
                 if kib := _ROLLUP.read(f"{self._proc_root}/{pid}/smaps_rollup"):
                     mapped = max(0, kib["Pss_File"] - kib["Locked"]) * KIB
                     sharing[pid] = _Sharing(size, (kib["Rss"] - kib["Pss"]) * KIB, mapped)
-        self._sharing, self._signature, self._measured_at = sharing, signature, now
+        self._sharing = sharing
+        self._signature = signature
+        self._measured_at = now
 
     def sizes(self, trees: Sequence[Tree]) -> list[Size | None]:
         """From RSS as it is now. None for a tree in which no process can be read."""

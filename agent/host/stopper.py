@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import psutil
 
+from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.host.scanner import Scanner
 from agent.host.signals import is_alive, send
 from agent.host.trees import Tree
-from agent.jobs import WHEN_WOKEN, Clock, Job
 from agent.policy.forecast import is_out_of_time
 from agent.policy.snapshot import Memory
 

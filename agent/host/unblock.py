@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from agent.jobs import WHEN_WOKEN, Job
-from agent.policy.errors import UserError
+from agent.common.errors import UserError
+from agent.common.jobs import WHEN_WOKEN, Job
+from agent.common.text import digest
 from agent.policy.ledger import Ledger
-from agent.policy.text import digest
 
 POLL_SECONDS = 0.25
 

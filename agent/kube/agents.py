@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
+from agent.common.errors import UserError
+from agent.common.types import Json
+from agent.declared.pods import AGENT_LABEL
 from agent.kube.api import Api, ApiError, path
 from agent.kube.objects import has_finished, phase
-from agent.policy.errors import UserError
-from agent.policy.pods import AGENT_LABEL, Json
 
 T = TypeVar("T")
 

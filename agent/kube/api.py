@@ -8,9 +8,9 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
+from agent.common.errors import UserError
+from agent.common.types import Json
 from agent.kube.client import Configuration, RESTClientObject, config
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
 
 T = TypeVar("T")
 
@@ -64,13 +64,16 @@ class Api:
     def __init__(
         self, kubeconfig: str | None = None, context: str | None = None, *, timeout: float = 10, connections: int = 8
     ) -> None:
-        self._kubeconfig, self._context, self._timeout, self._connections = kubeconfig, context, timeout, connections
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self._timeout = timeout
+        self._connections = connections
         self._connect()
 
     def _connect(self) -> None:
         settings = Configuration()
         file = self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        found = any(os.path.exists(os.path.expanduser(each)) for each in file.split(os.pathsep))
+        found = any(os.path.exists(os.path.expanduser(name)) for name in file.split(os.pathsep))
         in_pod = not (found or self._kubeconfig or self._context) and "KUBERNETES_SERVICE_HOST" in os.environ
         if not found and not in_pod:
             raise UserError(f"no cluster to talk to: the kubeconfig {file} does not exist")

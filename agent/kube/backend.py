@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from agent.jobs import Clock, Job
+from agent.common.jobs import Clock, Job
 from agent.kube.api import Api
 from agent.kube.conditions import PodConditions
 from agent.kube.events import Events
@@ -14,14 +14,14 @@ from agent.kube.objects import services_in
 from agent.kube.options import Options
 from agent.kube.services import MAX_WATCHES
 from agent.kube.victims import Victims
+from agent.kube.wanted_conditions import of_node
 from agent.kube.workloads import Workloads, node_pod_cache
-from agent.policy.changes import Change
-from agent.policy.conditions import of_node
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Outcome
 from agent.policy.snapshot import Inventory
+from agent.report.changes import Change
 
 REQUEST_SECONDS = 5.0
 

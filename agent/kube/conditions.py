@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
-from agent.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.text import digest
+from agent.common.types import Json
+from agent.declared.pods import SERVICE_LABEL
 from agent.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError, for_each, path
 from agent.kube.hold_pod import WORKLOAD_LABEL, is_hold
 from agent.kube.holds import Holds
@@ -22,11 +25,9 @@ from agent.kube.objects import (
     uid,
 )
 from agent.kube.options import Options
+from agent.kube.wanted_conditions import CALM, TYPE, Condition, of_block, worst
 from agent.kube.workloads import Workloads
-from agent.policy.conditions import CALM, TYPE, Condition, of_block, worst
 from agent.policy.ledger import Ledger
-from agent.policy.pods import SERVICE_LABEL, Json
-from agent.policy.text import digest
 
 MAX_ROUNDS = 5
 # A pod takes some 100 kB while it is parsed, and a service may have thousands.
@@ -111,7 +112,10 @@ class ServiceConditions:
     """A service shows the worst of its pods and holds on all nodes. A change on this node has it worked out."""
 
     def __init__(self, api: Api, workloads: Workloads, options: Options, clock: Clock) -> None:
-        self._api, self._services, self._options, self._clock = api, workloads.services, options, clock
+        self._api = api
+        self._services = workloads.services
+        self._options = options
+        self._clock = clock
         self._facts: dict[ServiceKey, Facts] = {}
         self._done: dict[ServiceKey, tuple[Facts | None, str]] = {}  # what it was last worked out from, and the version
         self.job = Job("service conditions", self._sync)
@@ -136,7 +140,7 @@ class ServiceConditions:
         version, shown = cached["metadata"]["resourceVersion"], condition(cached, TYPE)
         done_facts, done_version = self._done.get(key, (None, ""))
         # Another writer may have dropped the condition, or put an old one back.
-        here = worst(each for _, each in facts)
+        here = worst(fact for _, fact in facts)
         is_understated = not shown or _parse(shown).severity < here.severity
         if facts != done_facts or (is_understated and version != done_version):
             self._derive(key, here)
@@ -156,7 +160,7 @@ class ServiceConditions:
             if _parse(shown) == (wanted := worst((here, self._worst(key)))):
                 return
             # A custom resource takes only a merge patch, which replaces the list; hence the resourceVersion.
-            others = [each for each in conditions(service) if each is not shown]
+            others = [other for other in conditions(service) if other is not shown]
             patch = {
                 "metadata": {"resourceVersion": service["metadata"]["resourceVersion"]},
                 "status": {"conditions": [*others, _updated(shown, wanted, self._clock())]},
@@ -173,8 +177,8 @@ class ServiceConditions:
         pods = self._api.items(pods_path, labelSelector=f"{SERVICE_LABEL}={key.name}", limit=PODS_PER_PAGE)
         holds_path = path("v1", "pods", self._options.hold_namespace)
         holds = self._api.items(holds_path, labelSelector=f"{WORKLOAD_LABEL}={digest(key.group)}", limit=PODS_PER_PAGE)
-        alive = chain(filter(is_running, pods), (each for each in holds if is_hold(each) and not has_finished(each)))
-        return worst(_parse(condition(each, TYPE)) for each in alive)
+        alive = chain(filter(is_running, pods), (pod for pod in holds if is_hold(pod) and not has_finished(pod)))
+        return worst(_parse(condition(pod, TYPE)) for pod in alive)
 
 
 def _by_service(targets: Iterable[_Target], also: Iterable[ServiceKey]) -> dict[ServiceKey, Facts]:

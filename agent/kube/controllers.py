@@ -3,10 +3,11 @@
 import json
 from dataclasses import dataclass
 
+from agent.common.text import digest
+from agent.common.types import Json
+from agent.declared.pods import SERVICE_LABEL, controller_reference
 from agent.kube.api import Api, path
 from agent.kube.objects import ServiceKey, is_terminating, uid
-from agent.policy.pods import SERVICE_LABEL, Json, controller_reference
-from agent.policy.text import digest
 
 # Those that have a selector and a pod template. Any other kind gives the workload its name, and no more.
 _READABLE = {
@@ -52,5 +53,5 @@ def selector(service: ServiceKey | None, controller: Json | None) -> Json | None
 
 def revision(service: Json | None, controller: Json | None) -> str:
     """Changes with the pod template, and when the workload is deleted. The number of replicas is not part of it."""
-    alive = [uid(each) for each in (service, controller) if each and not is_terminating(each)]
+    alive = [uid(owner) for owner in (service, controller) if owner and not is_terminating(owner)]
     return digest(*alive, json.dumps(controller["spec"].get("template") if controller else None, sort_keys=True))

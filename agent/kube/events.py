@@ -4,16 +4,16 @@ import secrets
 from collections import deque
 from collections.abc import Sequence
 
-from agent.jobs import WHEN_WOKEN, Job
+from agent.common.jobs import WHEN_WOKEN, Job
+from agent.common.types import Json
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
 from agent.kube.objects import format_time, service_of_workload, uid
 from agent.kube.services import Services
-from agent.policy.changes import Change, Kind
 from agent.policy.decide import Step
 from agent.policy.level import Level
-from agent.policy.pods import Json
 from agent.policy.reasons import Skip
 from agent.policy.workload import Workload
+from agent.report.changes import Change, Kind
 
 REASONS = {
     Kind.LEVEL: "MemoryPressureLevelChanged",
@@ -29,7 +29,9 @@ MAX_WAITING = 500  # through a long outage, the oldest are dropped
 
 class Events:
     def __init__(self, api: Api, services: Services, node: str) -> None:
-        self._api, self._services, self._node = api, services, node
+        self._api = api
+        self._services = services
+        self._node = node
         self._waiting: deque[tuple[Change, Step, Workload, str]] = deque(maxlen=MAX_WAITING)
         self._unsent: Json | None = None
         self._has_begun = self._is_evicting = False
@@ -82,8 +84,10 @@ class Events:
 
 def _subjects(change: Change, step: Step) -> list[tuple[Workload, str]]:
     concerned = [change.workload] if change.workload else [w for w in step.snapshot.workloads if not w.terminating]
-    services = {key: (each, "InferenceService") for each in concerned if (key := service_of_workload(each))}
-    pods = [(each, "Pod") for each in concerned if change.kind == Kind.EVICTED or not service_of_workload(each)]
+    services = {key: (workload, "InferenceService") for workload in concerned if (key := service_of_workload(workload))}
+    pods = [
+        (workload, "Pod") for workload in concerned if change.kind == Kind.EVICTED or not service_of_workload(workload)
+    ]
     return [*services.values(), *pods]
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import structlog
 
-from agent.jobs import Clock
+from agent.common.jobs import Clock
+from agent.common.types import Json
+from agent.declared.pods import is_managed
 from agent.kube import controllers, replacements
 from agent.kube.api import Api, ApiError
 from agent.kube.holds import Holds
@@ -13,7 +15,6 @@ from agent.kube.objects import is_running, service_of_pod, uid
 from agent.kube.workloads import Workloads
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Hold, Outcome, Result
-from agent.policy.pods import Json, is_managed
 from agent.policy.workload import Workload
 
 # A slow server can take many seconds over the hold, and the victim may become protected in that time.
@@ -24,7 +25,8 @@ log = structlog.get_logger()
 
 class _Stop(Exception):  # noqa: N818
     def __init__(self, result: Result, detail: str) -> None:
-        self.result, self.detail = result, detail
+        self.result = result
+        self.detail = detail
 
 
 def evict(

@@ -2,14 +2,14 @@
 
 from collections.abc import Set
 
-from agent.jobs import Clock
+from agent.common.jobs import Clock
+from agent.common.types import Json
 from agent.kube import controllers, replacements
 from agent.kube.api import Api, path
 from agent.kube.objects import service_of_workload, uid
 from agent.kube.options import Options
 from agent.kube.services import Services
 from agent.policy.ledger import Block, Eviction
-from agent.policy.pods import Json
 from agent.policy.workload import Workload
 
 # More than one, because a controller takes a moment to make the replacement.

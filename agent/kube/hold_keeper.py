@@ -1,6 +1,7 @@
 """Makes this node's hold pods match the ledger: one for each block, and none for a release."""
 
-from agent.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.types import Json
 from agent.kube import controllers, replacements
 from agent.kube.api import Api, for_each
 from agent.kube.evicted_workloads import EvictedWorkloads
@@ -10,7 +11,6 @@ from agent.kube.objects import service_of_workload
 from agent.kube.options import Options
 from agent.kube.services import Services
 from agent.policy.ledger import Block, Eviction, Ledger, Release
-from agent.policy.pods import Json
 
 
 class HoldKeeper:

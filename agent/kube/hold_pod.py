@@ -3,12 +3,13 @@
 import math
 from dataclasses import replace
 
+from agent.common.text import digest
+from agent.common.types import Json
+from agent.declared.pods import HOLD_LABEL, PREFIX, labels
 from agent.formats.hold import decode_hold, encode_hold
 from agent.kube.objects import is_terminating
 from agent.kube.options import Options
 from agent.policy.ledger import Attempt, Block, Ledger
-from agent.policy.pods import HOLD_LABEL, PREFIX, Json, labels
-from agent.policy.text import digest
 
 WORKLOAD_LABEL = PREFIX + "workload"
 RECORD_ANNOTATION = PREFIX + "eviction"

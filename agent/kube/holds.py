@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 
-from agent.jobs import Clock
+from agent.common.backoff import backoff_seconds
+from agent.common.jobs import Clock
+from agent.common.text import digest
+from agent.common.types import Json
 from agent.kube.api import Api, ApiError, path
 from agent.kube.hold_pod import WORKLOAD_LABEL, block_of, generation_of, hold_pod, is_hold, record_of
 from agent.kube.objects import has_finished, parse_time, pod_path, uid
 from agent.kube.options import Options
 from agent.kube.watch_cache import WatchCache
-from agent.policy.backoff import backoff_seconds
 from agent.policy.ledger import Attempt, Block, Ledger, Release
-from agent.policy.pods import Json
-from agent.policy.text import digest
 
 
 def owner_reference(api: Api, options: Options) -> Json | None:

@@ -3,9 +3,10 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from agent.common.types import Json
+from agent.declared.pods import service_name
 from agent.kube.api import SERVICES_VERSION, path
 from agent.policy.ledger import Ledger
-from agent.policy.pods import Json, service_name
 from agent.policy.workload import Workload
 
 _SERVICE_GROUP = "InferenceService"
@@ -68,7 +69,7 @@ def has_finished(pod: Json) -> bool:
 
 def condition(resource: Json, kind: str) -> Json:
     """Empty if it has none of that type."""
-    return next((each for each in conditions(resource) if each.get("type") == kind), {})
+    return next((shown for shown in conditions(resource) if shown.get("type") == kind), {})
 
 
 def conditions(resource: Json) -> list[Json]:
@@ -78,8 +79,8 @@ def conditions(resource: Json) -> list[Json]:
 def selector_text(selector: Json) -> str:
     """A LabelSelector as a query parameter."""
     terms = [f"{key}={value}" for key, value in (selector.get("matchLabels") or {}).items()]
-    for each in selector.get("matchExpressions") or ():
-        terms.append(_OPERATORS[each["operator"]].format(key=each["key"], values=",".join(each.get("values") or ())))
+    for term in selector.get("matchExpressions") or ():
+        terms.append(_OPERATORS[term["operator"]].format(key=term["key"], values=",".join(term.get("values") or ())))
     return ",".join(terms)
 
 

@@ -1,8 +1,9 @@
 """The pods that wait to take an evicted one's place."""
 
+from agent.common.types import Json
+from agent.declared.pods import controller_reference
 from agent.kube.api import Api, ApiError, path
 from agent.kube.objects import condition, is_terminating, phase, pod_path, selector_text, uid
-from agent.policy.pods import Json, controller_reference
 
 # These make a new pod at no cost. A Job would count the loss as a failure.
 _RECREATE_FREELY = ("ReplicaSet", "StatefulSet", "ReplicationController")

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from agent.jobs import Clock, Job
+from agent.common.jobs import Clock, Job
+from agent.common.types import Json
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
 from agent.kube.objects import ServiceKey
 from agent.kube.watch_cache import WatchCache
-from agent.policy.pods import Json
 
 # A watch takes a thread and a connection. Few nodes hold more models than this; the rest are listed now and then.
 MAX_WATCHES = 24
@@ -15,7 +15,10 @@ MAX_WATCHES = 24
 
 class Services:
     def __init__(self, api: Api, refresh_seconds: float, on_change: Callable[[], None], clock: Clock) -> None:
-        self._api, self._refresh_seconds, self._on_change, self._clock = api, refresh_seconds, on_change, clock
+        self._api = api
+        self._refresh_seconds = refresh_seconds
+        self._on_change = on_change
+        self._clock = clock
         self._caches: dict[ServiceKey, WatchCache] = {}
         self._watched: dict[ServiceKey, Job] = {}
         self._due: dict[ServiceKey, float] = {}

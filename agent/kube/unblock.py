@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
+from agent.common.types import Json
+from agent.declared.pods import HOLD_LABEL
 from agent.kube.api import Api, path
 from agent.kube.hold_pod import block_of, is_hold
 from agent.kube.objects import pod_path, uid
 from agent.policy.ledger import Block
-from agent.policy.pods import HOLD_LABEL, Json
 
 
 def find_holds(api: Api, namespace: str | None) -> list[tuple[Json, Block]]:

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from agent.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.types import Json
 from agent.kube.api import Api, for_each
 from agent.kube.objects import condition, is_running, is_terminating
 from agent.kube.options import Options
@@ -10,7 +11,6 @@ from agent.kube.workloads import Workloads
 from agent.policy.attempts import UNSURE_SECONDS
 from agent.policy.config import Policy
 from agent.policy.ledger import Attempt, Ledger, Stage
-from agent.policy.pods import Json
 from agent.policy.reasons import Trigger
 from agent.policy.snapshot import Inventory
 

@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from agent.jobs import Job
+from agent.common.jobs import Job
+from agent.common.types import Json
 from agent.kube.api import Api, ApiError
 from agent.kube.objects import phase, uid
-from agent.policy.pods import Json
 
 # A watch that breaks after this long did work. One that a load balancer cuts every time needs no backoff.
 WORKED_SECONDS = 5.0
@@ -28,9 +28,14 @@ class WatchCache:
         on_change: Callable[[], None],
         keep: Callable[[Json], Json | None] = lambda resource: resource,
     ) -> None:
-        self._api, self._where, self._query = api, where, query
-        self._watch_seconds, self._on_change, self._keep = watch_seconds, on_change, keep
-        self._version, self._needs_list = "0", True
+        self._api = api
+        self._where = where
+        self._query = query
+        self._watch_seconds = watch_seconds
+        self._on_change = on_change
+        self._keep = keep
+        self._version = "0"
+        self._needs_list = True
         self._lock = threading.Lock()
         self.objects: dict[str, Json] = {}  # replaced and never changed, so that any thread may read it
         self.failure = ""
@@ -44,10 +49,12 @@ class WatchCache:
         except ApiError as error:
             self._fail(error)
             raise
-        kept = (self._keep(each) for each in listed.get("items") or ())
+        kept = (self._keep(resource) for resource in listed.get("items") or ())
         with self._lock:
-            self.objects = {uid(each): each for each in kept if each}
-        self._version, self._needs_list, self.failure = listed["metadata"]["resourceVersion"], False, ""
+            self.objects = {uid(resource): resource for resource in kept if resource}
+        self._version = listed["metadata"]["resourceVersion"]
+        self._needs_list = False
+        self.failure = ""
         self._on_change()
 
     def correct(self, cached: Json, fresh: Json | None) -> None:
@@ -81,7 +88,7 @@ class WatchCache:
     def _store(self, key: str, resource: Json | None) -> None:
         before, after = self.objects.get(key), self._keep(resource) if resource else None
         if before or after:
-            others = {each: value for each, value in self.objects.items() if each != key}
+            others = {other: value for other, value in self.objects.items() if other != key}
             self.objects = others | {key: after} if after else others
         if _gist(before) != _gist(after):
             self._on_change()

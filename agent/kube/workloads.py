@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from agent.jobs import Clock, Job
+from agent.common.jobs import Clock, Job
+from agent.common.types import Json
+from agent.declared.pods import HOLD_LABEL, PREFIX, controller_reference, is_managed, labels, with_policy
+from agent.declared.resources import memory_request_bytes, qos_class
 from agent.kube.api import Api, ApiError, for_each, path
 from agent.kube.controllers import lineage
 from agent.kube.objects import ServiceKey, condition, is_terminating, parse_time, phase, pod_path, service_of_pod, uid
 from agent.kube.options import Options
 from agent.kube.services import Services
 from agent.kube.watch_cache import WatchCache
-from agent.policy.pods import HOLD_LABEL, PREFIX, Json, controller_reference, is_managed, labels, with_policy
-from agent.policy.qos import memory_request_bytes, qos_class
 from agent.policy.snapshot import Inventory
 from agent.policy.workload import Workload
 
@@ -28,7 +29,9 @@ class _Built:
 
 class Workloads:
     def __init__(self, api: Api, options: Options, on_change: Callable[[], None], clock: Clock) -> None:
-        self._api, self._options, self._on_change = api, options, on_change
+        self._api = api
+        self._options = options
+        self._on_change = on_change
         self._tops: dict[str, Top | None] = {}  # by the UID of a pod's own controller; None if the lookup failed
         self._built: dict[str, _Built] = {}
         self.also_wanted: frozenset[ServiceKey] = frozenset()
@@ -55,8 +58,8 @@ class Workloads:
         # Not yet read is not the same as unreadable: the choice must not move on past such a pod.
         if not stale and not all(map(self._has_been_read, pods)):
             stale = "the policy of a new pod has not been read yet"
-        notes = tuple(note for each in self._built.values() for note in each.notes)
-        return Inventory(tuple(each.workload for each in self._built.values()), stale, notes)
+        notes = tuple(note for built in self._built.values() for note in built.notes)
+        return Inventory(tuple(built.workload for built in self._built.values()), stale, notes)
 
     def describe(self, pod: Json, service: Json | None) -> tuple[Workload, list[str]]:
         metadata, key, owner = pod["metadata"], service_of_pod(pod), controller_reference(pod)
@@ -106,7 +109,7 @@ class Workloads:
         owned = {owner["uid"]: pod for pod in pods if not service_of_pod(pod) and (owner := controller_reference(pod))}
         self._tops = {key: top for key, top in self._tops.items() if key in owned}
         try:
-            for_each((each for each in owned.items() if not self._tops.get(each[0])), self._look_up)
+            for_each((pair for pair in owned.items() if not self._tops.get(pair[0])), self._look_up)
         except ApiError:
             # The name is all that is missing, and the pod's own controller lends one until the lookup works.
             self._tops = dict.fromkeys(owned) | self._tops
@@ -153,4 +156,4 @@ def _slim(pod: Json) -> Json | None:
 
 
 def _slim_containers(containers: Iterable[Json]) -> list[Json]:
-    return [{key: each[key] for key in _CONTAINER_KEYS if key in each} for each in containers]
+    return [{key: container[key] for key in _CONTAINER_KEYS if key in container} for container in containers]

@@ -66,7 +66,7 @@ class Cgroups:
         for top in _folders(self.root):
             candidates += [f"{top.path}/kubepods", f"{top.path}/{top.name.removesuffix('.slice')}-kubepods.slice"]
         # A change of driver leaves the other one's folder behind, empty.
-        trees = [(each, _pods_under(each)) for each in candidates if os.path.isdir(each)]
+        trees = [(folder, _pods_under(folder)) for folder in candidates if os.path.isdir(folder)]
         self.kubepods, self.pods = max(trees, key=lambda tree: len(tree[1]), default=("", {}))
 
     def ceiling(self, host_bytes: int) -> Limit | None:
@@ -98,7 +98,7 @@ class Cgroups:
         stall = read_stall(f"{folder}/memory.pressure")
         if not (stall.full_10s >= OWN_STALL if stall else host_thrashes):
             return False
-        return any(self._is_at_limit(each) for each in (folder, *(child.path for child in _folders(folder))))
+        return any(self._is_at_limit(candidate) for candidate in (folder, *(child.path for child in _folders(folder))))
 
     def _is_at_limit(self, folder: str) -> bool:
         try:
@@ -111,8 +111,8 @@ class Cgroups:
 
 def _pods_under(kubepods: str) -> dict[str, str]:
     top = _folders(kubepods)
-    classes = [child for each in top if not pod_uid(each.name) for child in _folders(each.path)]
-    return {uid: each.path for each in (*top, *classes) if (uid := pod_uid(each.name))}
+    classes = [child for entry in top if not pod_uid(entry.name) for child in _folders(entry.path)]
+    return {uid: entry.path for entry in (*top, *classes) if (uid := pod_uid(entry.name))}
 
 
 def _folders(path: str) -> list[os.DirEntry[str]]:

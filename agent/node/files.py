@@ -3,7 +3,7 @@
 import os
 import re
 
-from agent.policy.errors import UserError
+from agent.common.errors import UserError
 
 
 class ReadError(UserError):

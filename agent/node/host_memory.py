@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import psutil
 
+from agent.common.quantity import KIB
 from agent.node.files import ReadError, Table, mapped_file_bytes, read
-from agent.policy.quantity import KIB
 from agent.policy.snapshot import HOST, Limit
 
 # Every use of memory that the kernel accounts for. A GPU driver's share of unified memory is in none of them.

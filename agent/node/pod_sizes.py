@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import psutil
 
-from agent.jobs import Clock, Job
+from agent.common.jobs import Clock, Job
+from agent.common.quantity import MIB
 from agent.node.cgroups import Cgroups, pod_uid
 from agent.node.commands import runtime_of
 from agent.node.files import ReadError, read
 from agent.node.processes import UNREADABLE, ProcessTable
-from agent.policy.quantity import MIB
 from agent.policy.workload import SHARED_DAEMONS, Size, Workload
 
 # Reading the RSS of 2,000 processes at every scan took 0.8% of a core. Small ones, but for a pod's largest, take turns.
@@ -29,7 +29,10 @@ class _Member:
 
 class PodSizes:
     def __init__(self, cgroups: Cgroups, proc_root: str, interval: float, clock: Clock) -> None:
-        self._cgroups, self._proc_root, self._interval, self._clock = cgroups, proc_root, interval, clock
+        self._cgroups = cgroups
+        self._proc_root = proc_root
+        self._interval = interval
+        self._clock = clock
         self._table = ProcessTable(self._inspect)
         self._managed: frozenset[str] | None = None
         self._rss: dict[str, int] = {}
@@ -39,12 +42,12 @@ class PodSizes:
         self._scan()
 
     def measure(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], str]:
-        self._managed = frozenset(each.key for each in workloads)
+        self._managed = frozenset(workload.key for workload in workloads)
         if not self._cgroups.kubepods or not self._managed <= self._cgroups.pods.keys():
             self._cgroups.rescan()
-        sized = tuple(each for each in map(self._sized, workloads) if each)
-        running = [each for each in sized if not each.terminating]
-        if running and not any(each.size for each in running):
+        sized = tuple(workload for workload in map(self._sized, workloads) if workload)
+        running = [workload for workload in sized if not workload.terminating]
+        if running and not any(workload.size for workload in running):
             return sized, f"no pod's cgroup can be read under {self._cgroups.root}; is the host's mounted there?"
         return sized, ""
 
@@ -69,11 +72,11 @@ class PodSizes:
             pods[member.uid].append(member)
         managed = pods.keys() if self._managed is None else pods.keys() & self._managed
         self._rss = {uid: rss for uid in managed if (rss := self._sum_rss(pods[uid])) is not None}
-        self._daemons = {each.uid: each.runtime for each in self._table.entries.values() if each.runtime}
+        self._daemons = {member.uid: member.runtime for member in self._table.entries.values() if member.runtime}
         return self._interval
 
     def _sum_rss(self, members: list[_Member]) -> int | None:
-        largest = max(members, key=lambda each: each.rss_bytes or 0)
+        largest = max(members, key=lambda member: member.rss_bytes or 0)
         for member in members:
             is_due = (member.process.pid + self._scans) % SCANS_PER_SMALL_READ == 0
             if is_due or member is largest or member.rss_bytes is None or member.rss_bytes >= SMALL_BYTES:
@@ -81,7 +84,7 @@ class PodSizes:
                     member.rss_bytes = member.process.memory_info().rss
                 except UNREADABLE:
                     member.rss_bytes = None
-        known = [each.rss_bytes for each in members if each.rss_bytes is not None]
+        known = [member.rss_bytes for member in members if member.rss_bytes is not None]
         return sum(known) if known else None
 
     def _inspect(self, pid: int) -> _Member | None:

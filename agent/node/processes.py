@@ -63,7 +63,8 @@ class ProcessTable(Generic[T]):
             schedule[pid] = times
             if entry is not None:
                 entries[pid] = entry
-        self.entries, self._schedule = entries, schedule
+        self.entries = entries
+        self._schedule = schedule
 
     def current(self, again: Iterable[int]) -> dict[int, T]:
         """The table with new processes and these ones read now. Any thread may ask: it changes nothing."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Protocol
 
-from agent.jobs import Clock
+from agent.common.jobs import Clock
 from agent.node.cgroups import Cgroups
 from agent.node.files import ReadError
 from agent.node.host_memory import HostMemory

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from agent.policy.backoff import LONGEST_RETRY_AFTER_SECONDS, backoff_seconds
+from agent.common.backoff import LONGEST_RETRY_AFTER_SECONDS, backoff_seconds
+from agent.common.text import digest
 from agent.policy.config import Mode, Policy
 from agent.policy.ledger import Attempt, Ledger, Refusal, Stage
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Snapshot
-from agent.policy.text import digest
 from agent.policy.workload import Workload
 
 # An eviction in a cluster is up to ten API calls, each with a timeout of 5 s.

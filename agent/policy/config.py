@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from agent.policy.quantity import Threshold
+from agent.common.quantity import Threshold
 
 
 class Mode(StrEnum):

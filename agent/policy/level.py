@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from agent.common.quantity import format_bytes
 from agent.policy.config import Policy
-from agent.policy.quantity import format_bytes
 from agent.policy.snapshot import HOST, Limit, Memory
 
 # Every task waiting on memory for a fifth of the time. A healthy node shows well under 1%.

@@ -1,9 +1,9 @@
 """Between ticks: how soon to look at the cheap figures again, and when they call for a decision."""
 
+from agent.common.quantity import GIB
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.level import reading, watched_limits
-from agent.policy.quantity import GIB
 from agent.policy.snapshot import Memory
 from agent.policy.trigger import limits_under_pressure
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from agent.policy.errors import UserError
-
 
 class Priority(StrEnum):
     BATCH = "batch"
@@ -19,11 +17,9 @@ class Priority(StrEnum):
 
 
 _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
-_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 MAX_NAME_LENGTH = 253  # as in Kubernetes. A name is in every metric, log line and record
 # One daemon serves every model on the node, so stopping it stops them all.
 SHARED_DAEMONS = ("ollama", "omlx")
-_RUNTIME_SPELLINGS = {"llama.cpp": "llamacpp", "llama-cpp": "llamacpp", "llama-server": "llamacpp"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,22 +64,3 @@ class Workload:
     @property
     def title(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
-
-
-def parse_priority(value: object) -> Priority:
-    try:
-        return Priority(str(value).strip().lower())
-    except ValueError:
-        raise UserError(f"{value!r} is not one of {', '.join(Priority)}") from None
-
-
-def parse_flag(value: object) -> bool:
-    try:
-        return _FLAGS[str(value).strip().lower()]
-    except KeyError:
-        raise UserError(f"{value!r} is neither true nor false") from None
-
-
-def parse_runtime(value: object) -> str:
-    name = str(value).strip().lower()
-    return _RUNTIME_SPELLINGS.get(name, name)

@@ -1,1 +1,1 @@
-"""Logs, metrics, HTTP endpoints, terminal output and incident records."""
+"""Live reporting: what changed and why, in words, for logs, metrics and the HTTP endpoints."""

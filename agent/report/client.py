@@ -5,8 +5,8 @@ from typing import Any
 
 import urllib3
 
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
+from agent.common.errors import UserError
+from agent.common.types import Json
 
 ANSWER_SECONDS = 10.0
 _KEYS = {"mode", "node", "level", "limits", "guard", "workloads", "blocks", "at_critical"}

@@ -12,11 +12,11 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
-from agent.jobs import WHEN_WOKEN, Job
-from agent.policy.changes import Change, Kind
+from agent.common.jobs import WHEN_WOKEN, Job
+from agent.common.text import printable
 from agent.policy.decide import Step
 from agent.policy.level import Level
-from agent.policy.text import printable
+from agent.report.changes import Change, Kind
 
 MAX_WAITING_LINES = 1000
 _CALM = (Kind.CANCELLED, Kind.LIFTED, Kind.RESOLVED, Kind.BLOCKED)
@@ -102,5 +102,5 @@ def log_changes(step: Step, changes: Sequence[Change]) -> None:
             is_calm = pressure.known and pressure.level == Level.NORMAL
             fields["pressure"] = pressure.title
         if change.kind in (Kind.LEVEL, Kind.EVICTING):
-            fields |= {f"{each.name}_available_bytes": each.available_bytes for each in step.snapshot.memory.limits}
+            fields |= {f"{limit.name}_available_bytes": limit.available_bytes for limit in step.snapshot.memory.limits}
         (log.info if is_calm else log.error if change.kind in _ALARMING else log.warning)(change.kind.value, **fields)

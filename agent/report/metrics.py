@@ -7,24 +7,26 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from agent.policy.changes import Change, Kind
+from agent.common.text import printable
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
-from agent.policy.health import overdue, unstoppable
 from agent.policy.level import deciding_limit
 from agent.policy.reasons import Skip
 from agent.policy.snapshot import HOST
-from agent.policy.text import printable
 from agent.policy.workload import Workload
+from agent.report.changes import Change, Kind
+from agent.report.health import overdue, unstoppable
 
 PREFIX = "llmkube_metal_agent_"
 
 
 class Metrics(Collector):
     def __init__(self, policy: Policy, identity: dict[str, str], is_ready: Callable[[], bool]) -> None:
-        self._policy, self._identity, self._is_ready = policy, identity, is_ready
+        self._policy = policy
+        self._identity = identity
+        self._is_ready = is_ready
         self._step: Step | None = None
         self._evictions = self._respawns = 0
         self._skips = dict.fromkeys(Skip, 0)
@@ -69,19 +71,19 @@ def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
     if step.state.pressure.known:
         yield _gauge("memory_pressure_level", "0 is Normal, 1 Warning and 2 Critical.", step.state.pressure.level)
         yield _gauge("time_to_critical_seconds", "At the present fill rate.", seconds_to_critical(memory, policy))
-    for host in (each for each in memory.limits if each.name == HOST):
+    for host in (limit for limit in memory.limits if limit.name == HOST):
         yield _gauge("system_memory_available_bytes", "Memory available on the host.", host.available_bytes)
         yield _gauge("memory_unexplained_bytes", "In use, and accounted for nowhere.", step.snapshot.unexplained_bytes)
     if memory.stall:
         yield _gauge("memory_stall_ratio", "Share of 10 s in which all tasks waited on memory.", memory.stall.full_10s)
-    totals = [([printable(each.name)], each.total_bytes) for each in memory.limits]
+    totals = [([printable(limit.name)], limit.total_bytes) for limit in memory.limits]
     yield _gauges("memory_limit_bytes", "The size of each limit.", ["limit"], totals)
-    available = [([printable(each.name)], each.available_bytes) for each in memory.limits]
+    available = [([printable(limit.name)], limit.available_bytes) for limit in memory.limits]
     yield _gauges("memory_available_bytes", "Memory available under each limit.", ["limit"], available)
     levels = {"warning": policy.memory_pressure_warning, "critical": policy.memory_pressure_critical}
     marks = [
-        ([printable(each.name), name], level.of(each.total_bytes))
-        for each in memory.limits
+        ([printable(limit.name), name], level.of(limit.total_bytes))
+        for limit in memory.limits
         for name, level in levels.items()
     ]
     yield _gauges("memory_threshold_bytes", "Available memory below which a level begins.", ["limit", "level"], marks)
@@ -101,15 +103,23 @@ def _workloads(step: Step, policy: Policy) -> Iterator[Metric]:
     stuck = len(unstoppable(snapshot, step.state.ledger, policy)) + len(overdue(step.state.ledger))
     yield _gauge("unstoppable_workloads", "Workloads that the agent may not stop, failed to, or that stay.", stuck)
     if not snapshot.inventory.stale or workloads:
-        yield _gauge("managed_processes", "Managed workloads.", sum(not each.terminating for each in workloads))
+        yield _gauge("managed_processes", "Managed workloads.", sum(not workload.terminating for workload in workloads))
         if limit := deciding_limit(step.state.pressure, snapshot.memory, policy):
             ratio = share_of(limit, snapshot).ratio
             yield _gauge("managed_memory_ratio", "The managed workloads' share of the memory in use.", ratio)
-    rss = [(each, each.size.rss_bytes) for each in workloads if each.size and each.size.rss_bytes is not None]
+    rss = [
+        (workload, workload.size.rss_bytes)
+        for workload in workloads
+        if workload.size and workload.size.rss_bytes is not None
+    ]
     yield _by_workload("process_rss_bytes", "RSS, summed over the workload's processes.", rss, sum)
-    resident = [(each, each.resident_bytes) for each in workloads if each.size]
+    resident = [(workload, workload.resident_bytes) for workload in workloads if workload.size]
     yield _by_workload("workload_resident_bytes", "The workload's memory, each page counted once.", resident, sum)
-    stalled = [(each, each.key in snapshot.stalled) for each in workloads if each.size and snapshot.memory.stall]
+    stalled = [
+        (workload, workload.key in snapshot.stalled)
+        for workload in workloads
+        if workload.size and snapshot.memory.stall
+    ]
     yield _by_workload("workload_stalled", "1 while the workload stalls at its own limit.", stalled, max)
 
 
@@ -119,7 +129,9 @@ def _by_workload(
     series = defaultdict(list)
     for workload, value in values:
         series[printable(workload.name), workload.namespace].append(value)
-    return _gauges(name, meaning, ["name", "namespace"], [(labels, combine(each)) for labels, each in series.items()])
+    return _gauges(
+        name, meaning, ["name", "namespace"], [(labels, combine(figures)) for labels, figures in series.items()]
+    )
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

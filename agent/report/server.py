@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import urlsplit
 
-from agent.jobs import Job
-from agent.policy.errors import UserError
+from agent.common.errors import UserError
+from agent.common.jobs import Job
 
 Response = tuple[int, str, bytes]  # status, content type, body
 TEXT = "text/plain; charset=utf-8"

@@ -6,10 +6,8 @@ from typing import Any
 
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.explain import SKIPS, explain_level, explain_wait
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
-from agent.policy.health import notes
 from agent.policy.ledger import Block, Refusal
 from agent.policy.level import Level, deciding_limit, level_of, watched_limits
 from agent.policy.outcome import Result
@@ -19,6 +17,8 @@ from agent.policy.snapshot import HOST, Limit
 from agent.policy.trigger import limits_under_pressure
 from agent.policy.usage import may_hold
 from agent.policy.workload import Workload
+from agent.report.explain import SKIPS, explain_level, explain_wait
+from agent.report.health import notes
 
 Document = dict[str, Any]
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from agent.capacity.ec2 import SHIPPED_TABLE
-from agent.policy.quantity import GIB, MIB
+from agent.common.quantity import GIB, MIB
 from tests.capacity.builders import answer
 from tests.rig.command import command, refusal
 

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from agent.policy.quantity import MIB
+from agent.common.quantity import MIB
 from tests.capacity.builders import SAMPLES, answer, by_name, node_class, node_pool, requirement, stream, types
 from tests.rig.command import command, refusal
 

@@ -2,9 +2,9 @@ import json
 import re
 
 from agent.cli.main import main
+from agent.common.quantity import GIB, MIB, parse_bytes
 from agent.kube import api
 from agent.kube.api import MERGE_PATCH, path
-from agent.policy.quantity import GIB, MIB, parse_bytes
 from tests.capacity.builders import answer, burstable, by_name, pod
 from tests.rig.command import command
 from tests.rig.waiting import until

@@ -9,7 +9,7 @@ from agent.capacity.budget import Kubelet, Machine
 from agent.capacity.ec2 import load_instance_types
 from agent.capacity.providers import PROVIDERS
 from agent.cli.main import main
-from agent.policy.quantity import GIB, KIB, MIB
+from agent.common.quantity import GIB, KIB, MIB
 from tests.capacity.builders import answer, node_pool, stream
 
 

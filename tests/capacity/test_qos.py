@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from agent.common.quantity import GIB
 from agent.kube.api import SERVICES_VERSION, path
-from agent.policy.quantity import GIB
 from tests.capacity.builders import (
     MANAGED,
     PROTECTED,

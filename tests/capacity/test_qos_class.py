@@ -8,9 +8,9 @@ import pytest
 
 from agent.capacity.qos import files
 from agent.capacity.shape import conform
+from agent.common.quantity import GIB, MIB
+from agent.declared.resources import memory_request_bytes, qos_class
 from agent.kube.api import ApiError
-from agent.policy.qos import memory_request_bytes, qos_class
-from agent.policy.quantity import GIB, MIB
 from tests.capacity.builders import answer, burstable, container, pod
 
 # Each row is one amount in its spellings, from small to large. 0.1m rounds up to 1m.

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from pydantic.alias_generators import to_camel
 
-from agent.policy.quantity import GIB, Threshold
+from agent.common.quantity import GIB, Threshold
 from agent.settings import Settings
 from tests.chart.helm import (
     CHART,

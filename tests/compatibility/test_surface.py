@@ -9,17 +9,17 @@ import pytest
 import yaml
 
 from agent.cli.main import COMMANDS, build_parser
+from agent.declared import pods
 from agent.kube.events import REASONS
 from agent.kube.hold_pod import RECORD_ANNOTATION, WORKLOAD_LABEL
-from agent.policy import pods
-from agent.policy.changes import Kind
-from agent.policy.conditions import REASONS_BEST_FIRST, TYPE
+from agent.kube.wanted_conditions import REASONS_BEST_FIRST, TYPE
 from agent.policy.reasons import Wait
+from agent.report.changes import Kind
 from agent.settings import Match, Settings, WorkloadSettings
 from tests.rig.agent import PREFIX
 from tests.rig.command import command
+from tests.rig.stand_ins import agent_pod, own_address
 from tests.rig.waiting import until
-from tests.tools.stand_ins import agent_pod, own_address
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests" / "capacity" / "samples"

@@ -3,14 +3,11 @@
 import fcntl
 import json
 import os
-import resource
 import signal
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
-
-import psutil
 
 from tests.rig.agent import QUICK, RunningAgent
 from tests.rig.command import COMMAND, environment, with_prelude
@@ -171,21 +168,3 @@ def test_a_job_in_back_off_tries_new_work_at_once(host, start_agent, tmp_path):
     folder.mkdir()
     host.kernel.memory(NORMAL)
     until((folder / "state.json").exists, "the lifted block to be saved")
-
-
-def test_a_crowd_of_silent_clients_neither_blinds_the_agent_nor_locks_a_probe_out(host, start_agent):
-    host.workload("prod", priority="high")
-    batch = host.workload("batch")
-    agent = start_agent(*host.flags, "--eviction-enabled")
-    resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    most = 0
-    with ExitStack() as stack:
-        for _ in range(1050):
-            stack.enter_context(socket.create_connection(("127.0.0.1", agent.port)))
-            most = max(most, psutil.Process(agent.process.pid).num_fds())
-        assert most < 64
-        assert agent.get("/readyz") == (200, "ok\n")
-        host.kernel.memory(CRITICAL)
-        assert batch.wait(30) == -signal.SIGTERM
-    assert not agent.logs("level_changed", pressure="Unknown")

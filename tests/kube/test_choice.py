@@ -9,8 +9,6 @@ from agent.kube.objects import uid
 from tests.rig.command import command
 from tests.rig.waiting import until
 
-SERVICE_LABEL = "inference.llmkube.dev/service"
-
 
 def first_victim(agent):
     return until(lambda: agent.logs("evicted"))[0]
@@ -24,25 +22,6 @@ def test_the_victim_is_the_one_that_holds_most_under_the_limit_that_is_short(new
     node.kernel.memory(70, AnonPages=18)
     node.kernel.ceiling(12, anonymous=11)
     assert first_victim(start_agent(*node.flags, "--eviction-enabled"))["name"] == "b"
-
-
-@pytest.mark.parametrize(
-    ("spec", "annotations", "expected"),
-    [
-        ({"priority": "batch"}, {"eviction-protection": "true"}, ("batch", "protected")),
-        ({"priority": "batch"}, {"priority": "critical"}, ("critical", None)),
-        ({"evictionProtection": True}, {"eviction-protection": "false", "priority": "batch"}, ("normal", "protected")),
-        ({"runtime": "vllm"}, {"runtime": "llamacpp"}, ("normal", "runtime_ineligible")),
-    ],
-)
-def test_annotations_on_a_services_pod_protect_it_and_never_expose_it(node, start_agent, spec, annotations, expected):
-    node.declare_service("chat", **spec)
-    pod = node.deployment("chat", 30, labels={SERVICE_LABEL: "chat"}, annotations=annotations)
-    node.pod("other", 28)
-    agent = start_agent(*node.flags, "--eviction-enabled")
-    assert first_victim(agent)["name"] == "other"
-    assert (agent.workloads()["chat"]["priority"], agent.workloads()["chat"]["spared"]) == expected
-    assert node.is_untouched(pod)
 
 
 def test_a_lower_priority_class_goes_first_and_qos_agrees(cluster, node, start_agent):

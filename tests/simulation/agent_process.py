@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from agent import wiring
-from agent.jobs import WHEN_WOKEN, Job
-from agent.policy.errors import UserError
+from agent.common.errors import UserError
+from agent.common.jobs import WHEN_WOKEN, Job
 from agent.settings import Settings
 from tests.simulation.promises import promise
 from tests.simulation.virtual_time import Process
@@ -47,11 +47,11 @@ class AgentProcess:
         log = SimpleNamespace(debug=say, info=say, warning=say, error=say, exception=crash)
         threads = SimpleNamespace(Event=lambda: self.process.Event(), Thread=lambda **how: self.process.Thread(**how))
         replacements = {
-            "agent.jobs.threading": threads,
+            "agent.common.jobs.threading": threads,
             "agent.kube.watch_cache.time": self._time,
-            **dict.fromkeys(("agent.jobs.random", "agent.kube.watch_cache.random"), random),
+            **dict.fromkeys(("agent.common.jobs.random", "agent.kube.watch_cache.random"), random),
             **dict.fromkeys(
-                ("agent.jobs.log", "agent.evictor.log", "agent.kube.evict.log", "agent.state_file.log"), log
+                ("agent.common.jobs.log", "agent.evictor.log", "agent.kube.evict.log", "agent.state_file.log"), log
             ),
             "agent.kube.api.Api._connect": connect,
             **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._world),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agent.kube.hold_pod import block_of
 from agent.kube.objects import has_finished, is_terminating, uid
-from agent.policy.changes import Kind
+from agent.report.changes import Kind
 from tests.simulation.world import TOTAL_GIB, App
 
 CRITICAL_GIB, WARNING_GIB = 0.1 * TOTAL_GIB, 0.2 * TOTAL_GIB

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from agent.policy.changes import Kind
 from agent.policy.reasons import Skip
+from agent.report.changes import Kind
 from tests.simulation.history import History
 from tests.simulation.network import FAULTS
 from tests.simulation.promises import BrokenPromiseError

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from agent.common.quantity import GIB
+from agent.declared.pods import HOLD_LABEL, MANAGED_LABEL, PREFIX, SERVICE_LABEL
 from agent.kube.objects import format_time, has_finished, is_terminating, phase, uid
 from agent.node.files import ReadError
-from agent.policy.pods import HOLD_LABEL, MANAGED_LABEL, PREFIX, SERVICE_LABEL
-from agent.policy.quantity import GIB
 from agent.policy.snapshot import HOST, Limit
 from tests.simulation.store import POD, REPLICA_SET, SERVICE
 

@@ -7,11 +7,11 @@ from agent.capacity.manifests import Manifest
 from agent.capacity.qos.guarantee import faults
 from agent.capacity.qos.subjects import Scene, Subject, key_of
 from agent.capacity.shape import Closed, Required, anything, conform, text, text_by_name, whole_number, word
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
-from agent.policy.qos import BEST_EFFORT, BURSTABLE, GUARANTEED
-from agent.policy.quantity import parse_quantity
-from agent.policy.workload import parse_flag
+from agent.common.errors import UserError
+from agent.common.quantity import parse_quantity
+from agent.common.types import Json
+from agent.declared.resources import BEST_EFFORT, BURSTABLE, GUARANTEED
+from agent.declared.words import parse_flag
 
 
 def _spelt(*choices: str) -> object:

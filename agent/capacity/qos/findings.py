@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from agent.capacity.qos.guarantee import explain, faults
 from agent.capacity.qos.killers import SAFEST_OOM_SCORE_ADJ
 from agent.capacity.qos.orders import Neighbours, Standing
-from agent.policy.pods import Json, controller_reference, is_managed, is_never_a_victim
-from agent.policy.qos import GUARANTEED
+from agent.common.types import Json
+from agent.declared.pods import controller_reference, is_managed, is_never_a_victim
+from agent.declared.resources import GUARANTEED
 from agent.policy.workload import Priority
 
 

@@ -3,10 +3,19 @@
 import math
 from fractions import Fraction
 
-from agent.policy.errors import UserError
-from agent.policy.pods import Json
-from agent.policy.qos import BEST_EFFORT, GUARANTEED, RESOURCES, containers, limit, peak, pod_level_request, request
-from agent.policy.quantity import parse_bytes, parse_quantity
+from agent.common.errors import UserError
+from agent.common.quantity import parse_bytes, parse_quantity
+from agent.common.types import Json
+from agent.declared.resources import (
+    BEST_EFFORT,
+    GUARANTEED,
+    RESOURCES,
+    containers,
+    limit,
+    peak,
+    pod_level_request,
+    request,
+)
 
 _MEMORY_UNITS = [(unit, parse_quantity(f"1{unit}")) for unit in ("Ti", "T", "Gi", "G", "Mi", "M", "Ki", "k")]
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from agent.capacity.qos.subjects import Scene, Subject
-from agent.policy.pods import Json
-from agent.policy.qos import (
+from agent.common.types import Json
+from agent.declared.resources import (
     BEST_EFFORT,
     GUARANTEED,
     containers,

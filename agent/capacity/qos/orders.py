@@ -8,10 +8,10 @@ from typing import Any
 
 from agent.capacity.qos.killers import Exposure, expose, kernel_order, kubelet_order
 from agent.capacity.qos.subjects import Scene, Subject
+from agent.common.quantity import GIB
+from agent.declared.pods import is_managed, is_never_a_victim, service_name, with_policy
+from agent.declared.resources import limit, pod_request, running_containers
 from agent.policy.config import Policy
-from agent.policy.pods import is_managed, is_never_a_victim, service_name, with_policy
-from agent.policy.qos import limit, pod_request, running_containers
-from agent.policy.quantity import GIB
 from agent.policy.selector import eviction_order, has_evictable_runtime
 from agent.policy.snapshot import HOST
 from agent.policy.workload import Size, Workload

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from agent.policy.pods import Json, controller_reference
+from agent.common.types import Json
+from agent.declared.pods import controller_reference
 
 Key = tuple[str, str]  # a namespace and a name
 

@@ -1,0 +1,95 @@
+"""Work that repeats on a thread of its own."""
+
+import math
+import random
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+
+from agent.common.backoff import LONGEST_RETRY_AFTER_SECONDS, backoff_seconds
+from agent.common.errors import UserError
+
+Clock = Callable[[], float]
+WHEN_WOKEN = 3600.0  # the delay of a job with nothing to do
+
+log = structlog.get_logger()
+
+
+def steady_clock() -> Clock:
+    """Wall-clock time, so that it means something after a restart, but it never jumps."""
+    offset = time.time() - time.monotonic()
+    return lambda: offset + time.monotonic()
+
+
+class Job:
+    """`step` returns the seconds until it should run again. A wake-up runs it at once, even in a back-off.
+
+    A UserError is trouble outside the agent, and is retried with back-off. Any other ends the job, and so the agent.
+    """
+
+    def __init__(self, name: str, step: Callable[[], float], stuck_after_seconds: float = math.inf) -> None:
+        self.name = name
+        self.failures = 0
+        self._step = step
+        self._stuck_after_seconds = stuck_after_seconds
+        self._stuck_at = math.inf
+        self._retry_after_seconds = 0.0
+        self._woken = threading.Event()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def turn(self) -> float:
+        self._woken.clear()
+        self._retry_after_seconds = 0.0
+        self._stuck_at = time.monotonic() + self._stuck_after_seconds
+        try:
+            delay = self._step()
+        except UserError as error:
+            self.failures += 1
+            report = log.warning if self.failures == 1 else log.debug
+            report("retrying", job=self.name, message=str(error))
+            self._retry_after_seconds = min(error.retry_after_seconds, LONGEST_RETRY_AFTER_SECONDS)
+            return backoff_seconds(self.failures, random.random())
+        finally:
+            self._stuck_at = math.inf
+        if self.failures:
+            log.info("recovered", job=self.name, message=f"{self.name} works again")
+        self.failures = 0
+        return delay
+
+    def start(self) -> None:
+        """Does nothing the second time."""
+        if not self._thread.ident:
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.wake()
+
+    def join(self, seconds: float) -> None:
+        if self._thread.ident:
+            self._thread.join(seconds)
+
+    @property
+    def is_dead(self) -> bool:
+        return self._thread.ident is not None and not self._thread.is_alive() and not self._stopped.is_set()
+
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() > self._stuck_at
+
+    def _run(self) -> None:
+        try:
+            while not self._stopped.is_set():
+                delay = self.turn()
+                if self._retry_after_seconds:  # the server asked for this, so new work does not cut it short
+                    self._stopped.wait(self._retry_after_seconds)
+                if not self._stopped.is_set():  # `turn` may have cleared the wake-up that `stop` sent
+                    self._woken.wait(delay)
+        except Exception:
+            log.exception("job_died", job=self.name, message=f"{self.name} has stopped for good")

@@ -1,0 +1,5 @@
+"""Names for plain types."""
+
+from typing import Any
+
+Json = dict[str, Any]

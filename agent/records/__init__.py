@@ -1,0 +1,1 @@
+"""Incident records: writing, reading, replaying and drawing them."""

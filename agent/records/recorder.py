@@ -1,0 +1,79 @@
+"""Records each episode, from the minute before it until it recovers. A disk that stalls loses steps, and no more."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from agent.common.errors import UserError
+from agent.common.jobs import WHEN_WOKEN, Job
+from agent.formats.record import Header, encode_header, encode_step
+from agent.policy.decide import Step
+from agent.policy.level import Level
+from agent.records.folder import RecordFolder
+from agent.report.changes import Change
+
+LEAD_SECONDS = 60.0
+# Steps are kept as they are, so that a calm node pays no CPU. One of 110 pods takes about 35 KiB.
+MAX_LEAD_STEPS, MAX_WAITING_STEPS = 70, 100
+CALM_STEP_SECONDS = 0.95
+
+
+class Recorder:
+    def __init__(self, folder: str, header: Header) -> None:
+        self._folder = RecordFolder(folder, encode_header(header))
+        self._lead: deque[Step] = deque(maxlen=MAX_LEAD_STEPS)
+        self._waiting: deque[tuple[float, Step]] = deque()
+        self._episode: float | None = None  # when it began
+        self._is_evicting = False
+        self.job = Job("recorder", self._write)
+
+    def report(self, step: Step, changes: Sequence[Change]) -> None:
+        pressure, ledger = step.state.pressure, step.state.ledger
+        self._is_evicting = ledger.is_requesting
+        is_evicting = any(attempt.in_flight and attempt.trigger.is_eviction for attempt in ledger.attempts)
+        is_calm = pressure.known and pressure.level == Level.NORMAL and not is_evicting
+        if self._episode is None and is_calm:
+            self._remember(step, changes)
+            return
+        if self._episode is None:
+            self._episode = step.snapshot.at
+        # The newest are dropped when too many wait: how an episode began is what explains it.
+        for kept in (*self._lead, step)[: MAX_WAITING_STEPS - len(self._waiting)]:
+            self._waiting.append((self._episode, kept))
+        self._lead.clear()
+        if is_calm:
+            self._episode = None
+        self.job.wake()
+
+    def flush(self, seconds: float) -> None:
+        """For when the loop has stopped."""
+        self._is_evicting = False
+        deadline = time.monotonic() + seconds
+        while self._waiting and not self.job.failures and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _remember(self, step: Step, changes: Sequence[Change]) -> None:
+        lead, now = self._lead, step.snapshot.at
+        # With a fast tick, a step that changes nothing can be left out, and the rest still replay exactly.
+        if changes or step.state != step.before or not lead or now - lead[-1].snapshot.at >= CALM_STEP_SECONDS:
+            lead.append(step)
+        while now - lead[0].snapshot.at > LEAD_SECONDS:
+            lead.popleft()
+
+    def _write(self) -> float:
+        folder = self._folder.path
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Said at the start, and not only when the first incident has been lost.
+            if not os.access(folder, os.W_OK | os.X_OK):
+                raise UserError(f"cannot keep records in {folder}: it is not writable")
+            while self._waiting:
+                if self._is_evicting:
+                    return 0.1  # the eviction goes first
+                episode, step = self._waiting[0]
+                self._folder.append(episode, step.snapshot.at, encode_step(step))
+                self._waiting.popleft()
+        except OSError as error:
+            raise UserError(f"cannot keep records in {folder}: {error.strerror}") from None
+        return WHEN_WOKEN

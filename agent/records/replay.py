@@ -1,0 +1,83 @@
+"""Runs a record through the rules again, and finds where they answer otherwise."""
+
+from dataclasses import dataclass, field, replace
+
+from agent.common.quantity import format_seconds
+from agent.policy.config import Policy
+from agent.policy.decide import Step, decide
+from agent.policy.reasons import Skip
+from agent.records.reading import Record
+from agent.report.changes import Change, changes
+from agent.report.explain import SKIPS
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    step: Step
+    changes: list[Change]
+    follows_gap: bool  # steps before it were lost
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    recorded: Step
+    replayed: Step
+
+
+@dataclass(slots=True)
+class Replay:
+    record: Record
+    policy: Policy
+    moments: list[Moment] = field(default_factory=list)
+    first_difference: Difference | None = None  # of any kind, be it only the level or the reason for a skip
+    parting: Difference | None = None  # the first other action. Memory would have gone otherwise, so the replay ends
+
+
+def replay(record: Record, policy: Policy) -> Replay:
+    result = Replay(record, policy)
+    previous: Step | None = None
+    state = expected = record.steps[0].before
+    for recorded in record.steps:
+        # The state is the replay's own. Only across lost steps does it have to be taken from the record.
+        follows_gap = recorded.before != expected
+        before = recorded.before if follows_gap else state
+        state, decision = decide(before, recorded.snapshot, recorded.outcomes, policy)
+        step = replace(recorded, before=before, state=state, decision=decision)
+        result.moments.append(Moment(step, changes(previous, step, policy), follows_gap))
+        if not result.first_difference and _answer(step) != _answer(recorded):
+            result.first_difference = Difference(recorded, step)
+        if _action(step) != _action(recorded):
+            result.parting = Difference(recorded, step)
+            break
+        previous, expected = step, recorded.state
+    return result
+
+
+def describe(step: Step) -> str:
+    """The level and the decision, in one line."""
+    decision, parts = step.decision, []
+    victim = decision.victim and f"{decision.victim.title} ({decision.victim.instance})"
+    if decision.eviction:
+        parts.append(f"evict {victim}, with {format_seconds(decision.eviction.grace_seconds)} to stop")
+    elif decision.skip:
+        parts.append(f"{f'spare {victim}' if victim else 'evict nothing'}: {SKIPS[decision.skip]}")
+    again = [attempt.victim for attempt in decision.attempts if not attempt.trigger.is_eviction]
+    parts += [f"stop {workload.title} ({workload.instance}) again" for workload in again]
+    for block in step.before.ledger.blocks:
+        parts.append(f"{'keep' if step.state.ledger.block(block.id) else 'lift'} the block of {block.victim.title}")
+    return f"{step.state.pressure.title}; {'; '.join(parts) or 'do nothing'}"
+
+
+def _answer(step: Step) -> object:
+    return step.state.pressure.title, step.decision.skip, step.decision.victim, _action(step)
+
+
+def _action(step: Step) -> object:
+    """A dry run's victim counts: whoever asks for one wants to know of the first eviction."""
+    decision = step.decision
+    stopped = [(attempt.victim.key, attempt.grace_seconds) for attempt in decision.attempts]
+    return stopped, decision.victim if decision.skip == Skip.DRY_RUN else None, _blocks(step)
+
+
+def _blocks(step: Step) -> set[str]:
+    return {block.id for block in step.state.ledger.blocks}

@@ -1,0 +1,62 @@
+"""A replay as a document."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+from agent.common.types import Json
+from agent.policy.config import Policy
+from agent.policy.level import deciding_limit
+from agent.records.replay import Difference, Moment, Replay, describe
+
+GAP = "gap"
+
+
+def timeline(replay: Replay) -> Json:
+    record = replay.record
+    settings = {
+        setting.name: (getattr(record.header.policy, setting.name), getattr(replay.policy, setting.name))
+        for setting in fields(Policy)
+    }
+    return {
+        "node": record.header.node,
+        "mode": record.header.policy.mode,
+        "agent_version": record.header.agent_version,
+        "started_at": record.steps[0].snapshot.at,
+        "ended_at": record.steps[-1].snapshot.at,
+        "steps": len(record.steps),
+        "replayed_steps": len(replay.moments),
+        "cut_off": record.is_cut,
+        "dry_run": replay.policy.dry_run,
+        "changed_settings": {
+            name: {"recorded": _setting(was), "replayed": _setting(now)}
+            for name, (was, now) in settings.items()
+            if was != now
+        },
+        "events": [event for moment in replay.moments for event in _events(moment, replay.policy)],
+        "first_difference": _difference(replay.first_difference),
+        "first_other_action": _difference(replay.parting),
+    }
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(value) or "none"
+    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _events(moment: Moment, policy: Policy) -> Iterator[Json]:
+    snapshot = moment.step.snapshot
+    limit = deciding_limit(moment.step.state.pressure, snapshot.memory, policy)
+    when = {"at": snapshot.at, "available_bytes": limit and limit.available_bytes}
+    if moment.follows_gap:
+        yield when | {"event": GAP, "message": "steps before this one are missing", "reason": None, "workload": None}
+    for change in moment.changes:
+        workload = change.workload and change.workload.title
+        yield when | {"event": change.kind, "message": change.message, "reason": change.skip, "workload": workload}
+
+
+def _difference(difference: Difference | None) -> Json | None:
+    if not difference:
+        return None
+    recorded, replayed = difference.recorded, difference.replayed
+    return {"at": recorded.snapshot.at, "recorded": describe(recorded), "replayed": describe(replayed)}

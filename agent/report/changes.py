@@ -1,0 +1,160 @@
+"""What changed from one step to the next. Logs, counters, events and timelines all tell this one story."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from agent.common.quantity import format_bytes, format_seconds
+from agent.policy.attempts import OVERDUE_SECONDS
+from agent.policy.config import Mode, Policy
+from agent.policy.decide import Decision, Step
+from agent.policy.ledger import Stage
+from agent.policy.outcome import Result
+from agent.policy.reasons import Skip, Trigger, Wait
+from agent.policy.workload import Workload
+from agent.report.explain import SKIPS, TRIGGERS, explain_level, explain_wait
+from agent.report.health import notes, problems
+
+
+class Kind(StrEnum):
+    LEVEL = "level_changed"
+    EVICTING = "evicting"
+    EVICTED = "evicted"
+    SKIPPED = "eviction_skipped"
+    CANCELLED = "eviction_cancelled"
+    UNSURE = "eviction_unsure"
+    OVERDUE = "victim_overdue"
+    BLOCKED = "respawn_blocked"
+    UNHELD = "hold_failed"
+    RESPAWN_STOPPED = "respawn_stopped"
+    LIFTED = "block_lifted"
+    PROBLEM = "problem"
+    NOTE = "note"
+    RESOLVED = "resolved"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    kind: Kind
+    message: str
+    workload: Workload | None = None
+    skip: Skip | None = None
+    eviction_id: str = ""
+
+
+def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
+    return [
+        *_health(previous, step, policy),
+        *_level(previous, step, policy),
+        *_answers(step),
+        *_evictions(step, policy),
+        *_deadlines(step),
+        *_blocks(step),
+        *_decision(previous, step),
+    ]
+
+
+def _health(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:
+    before = _concerns(previous, policy) if previous else {}
+    after = _concerns(step, policy)
+    yield from (Change(kind, text) for text, kind in after.items() if text not in before)
+    gone = (text for text, kind in before.items() if kind == Kind.PROBLEM and text not in after)
+    yield from (Change(Kind.RESOLVED, f"no longer so: {text}") for text in gone)
+
+
+def _concerns(step: Step, policy: Policy) -> dict[str, Kind]:
+    facts = (step.snapshot, step.state.ledger, policy)
+    return dict.fromkeys(problems(*facts), Kind.PROBLEM) | dict.fromkeys(notes(*facts), Kind.NOTE)
+
+
+def _level(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:
+    pressure = step.state.pressure
+    if not previous or pressure.title != step.before.pressure.title:
+        yield Change(Kind.LEVEL, f"{pressure.title}: {explain_level(pressure, step.snapshot, policy)}")
+
+
+def _answers(step: Step) -> Iterator[Change]:
+    for outcome in step.outcomes:
+        if not (attempt := step.before.ledger.attempt(outcome.attempt_id)):
+            continue
+        victim, name = attempt.victim, _named(attempt.victim)
+        if outcome.result == Result.ACCEPTED:
+            if attempt.trigger == Trigger.RESPAWN:
+                yield Change(Kind.RESPAWN_STOPPED, f"{name} came back while blocked, and is stopped again", victim)
+        elif outcome.result == Result.UNKNOWN:
+            yield Change(Kind.UNSURE, f"the eviction of {name} got no answer: {outcome.detail}", victim)
+        elif outcome.result == Result.CANCELLED:
+            yield Change(Kind.CANCELLED, f"not evicting {name} after all: {outcome.detail}", victim)
+        else:
+            verb = "evicted" if attempt.trigger.is_eviction else "stopped again"
+            yield Change(Kind.SKIPPED, f"{name} could not be {verb}: {outcome.detail}", victim, outcome.result.skip)
+
+
+def _evictions(step: Step, policy: Policy) -> Iterator[Change]:
+    known = {eviction.id for eviction in step.before.ledger.history}
+    for eviction in step.state.ledger.history:
+        if eviction.id in known or eviction.adopted:
+            continue
+        victim = eviction.victim
+        facts = f"priority {victim.priority}, {format_bytes(victim.resident_bytes)}"
+        message = f"evicted {_named(victim)}, {facts}: {TRIGGERS[eviction.trigger]}"
+        yield Change(Kind.EVICTED, message, victim, eviction_id=eviction.id)
+        block = step.state.ledger.block(eviction.id)
+        if block and not block.hold.placed and policy.mode == Mode.KUBERNETES:
+            yield Change(Kind.UNHELD, f"no hold could be placed yet, so {victim.title} may come straight back", victim)
+
+
+def _deadlines(step: Step) -> Iterator[Change]:
+    """What became of attempts with no answer to go by."""
+    answered = {outcome.attempt_id for outcome in step.outcomes}
+    ledger = step.state.ledger
+    for before in step.before.ledger.attempts:
+        after = ledger.attempt(before.id)
+        if before.id in answered or (after and after.stage == before.stage):
+            continue
+        victim, name = before.victim, _named(before.victim)
+        if after and after.stage == Stage.UNSURE:
+            yield Change(Kind.UNSURE, f"the eviction of {name} got no answer in time", victim)
+        elif after and after.stage == Stage.OVERDUE:
+            late = format_seconds(OVERDUE_SECONDS)
+            yield Change(Kind.OVERDUE, f"{name} is still there {late} after its grace period", victim)
+        elif not after and not before.accepted and before.trigger.is_eviction and not _took_place(before.id, step):
+            yield Change(Kind.SKIPPED, f"the eviction of {name} did not take place", victim, Skip.API_ERROR)
+
+
+def _took_place(eviction_id: str, step: Step) -> bool:
+    return any(eviction.id == eviction_id for eviction in step.state.ledger.history)
+
+
+def _blocks(step: Step) -> Iterator[Change]:
+    before = {block.id: block for block in step.before.ledger.blocks_in_force}
+    for block in step.state.ledger.blocks_in_force:
+        earlier = before.pop(block.id, None)
+        waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM)
+        if not earlier or (waits_to_fit and earlier.waiting_for != block.waiting_for):
+            message = f"{block.victim.title} is kept away, waiting for {explain_wait(block)}"
+            yield Change(Kind.BLOCKED, message, block.victim)
+    for block in before.values():
+        by_hand = block.id in step.snapshot.inventory.ended
+        why = "it was changed, deleted or unblocked by hand" if by_hand else "memory has recovered"
+        yield Change(Kind.LIFTED, f"the block of {block.victim.title} is lifted: {why}", block.victim)
+
+
+def _decision(previous: Step | None, step: Step) -> Iterator[Change]:
+    decision = step.decision
+    for attempt in decision.attempts:
+        if attempt.trigger != Trigger.RESPAWN:
+            verb = "evicting" if attempt.trigger.is_eviction else "taking up the interrupted stop of"
+            message = f"{verb} {_named(attempt.victim)}, with {format_seconds(attempt.grace_seconds)} to stop"
+            yield Change(Kind.EVICTING, message, attempt.victim)
+    if decision.skip and (not previous or _gist(previous.decision) != _gist(decision)):
+        subject = f"would evict {_named(decision.victim)}, but" if decision.victim else "holding fire:"
+        yield Change(Kind.SKIPPED, f"{subject} {SKIPS[decision.skip]}", decision.victim, decision.skip)
+
+
+def _gist(decision: Decision) -> tuple[Skip | None, str | None]:
+    return decision.skip, decision.victim.key if decision.victim else None
+
+
+def _named(workload: Workload) -> str:
+    return workload.title if workload.instance in ("", workload.name) else f"{workload.title} ({workload.instance})"

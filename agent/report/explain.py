@@ -1,0 +1,74 @@
+"""The rules' answers in words. They hold no changing figure, so that a message is written only when a fact changes."""
+
+from agent.common.quantity import format_bytes
+from agent.policy.config import Policy
+from agent.policy.ledger import Block
+from agent.policy.level import THRASHING, Level, Pressure
+from agent.policy.reasons import Skip, Trigger, Wait
+from agent.policy.snapshot import LimitKind, Snapshot, kind_of
+
+SKIPS = {
+    Skip.DISABLED: "eviction is off",
+    Skip.STALE_DATA: "memory or the workloads cannot be seen",
+    Skip.IN_PROGRESS: "the last victim is still stopping",
+    Skip.EMPTY: "no managed workload runs here",
+    Skip.BELOW_GUARD: "managed workloads are not the cause of the pressure",
+    Skip.UNATTRIBUTED: "memory that nothing explains may or may not belong to managed workloads",
+    Skip.FLOOR: "the last managed workload is never evicted",
+    Skip.RUNTIME_INELIGIBLE: "no workload has an evictable runtime",
+    Skip.ALL_PROTECTED: "every eligible workload is protected",
+    Skip.WITHIN_REQUEST: "the candidates use no more than they requested",
+    Skip.RATE_LIMITED: "the eviction budget is spent",
+    Skip.DRY_RUN: "this is a dry run",
+    Skip.PDB_BLOCKED: "a disruption budget forbids it",
+    Skip.API_ERROR: "the candidate's policy could not be read, or the request to stop it failed",
+}
+TRIGGERS = {
+    Trigger.CRITICAL: "memory is Critical",
+    Trigger.FORECAST: "memory will run out sooner than it can stop",
+    Trigger.THRASHING: "the node is thrashing",
+}
+_WAITS = {
+    Wait.VICTIM: "the victim to stop",
+    Wait.READING: "a fresh reading",
+    Wait.NORMAL: "memory to stay Normal for the recovery period",
+    Wait.ROOM: "room: its last size ({size}) is more than all that is available",
+    Wait.HEADROOM: "headroom: it was evicted twice within an hour, and its last size ({size}) would end Normal",
+}
+
+
+def explain_wait(block: Block) -> str:
+    """Completes "waiting for"."""
+    wait = _WAITS[block.waiting_for].format(size=format_bytes(block.victim.resident_bytes))
+    if not block.in_place_of:
+        return wait
+    return (
+        f"{wait}. It was not Ready, and did not fit beside {block.in_place_of}, which is. "
+        "A rollout waits until both fit, or until the old pod is deleted"
+    )
+
+
+def explain_limit(name: str) -> str:
+    """Completes "available memory"."""
+    match kind_of(name):
+        case LimitKind.HOST:
+            return "on the host"
+        case LimitKind.PODS:
+            return "under the pods' ceiling"
+        case LimitKind.CGROUP:
+            return f"in the cgroup {name.partition(':')[2]}"
+
+
+def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str:
+    if not pressure.known:
+        return "memory cannot be read" if snapshot.memory.failure else "no limit is watched"
+    if pressure.level == Level.NORMAL:
+        return "enough memory is available"
+    if pressure.cause == THRASHING:
+        names = sorted({workload.title for workload in snapshot.workloads if workload.key in snapshot.stalled})
+        stalled = ", ".join(names) or "an unmanaged pod"
+        return (
+            f"thrashing: {stalled} stalls at its own limit" if snapshot.stalled else "thrashing: tasks wait on memory"
+        )
+    threshold = policy.memory_pressure_critical if pressure.level == Level.CRITICAL else policy.memory_pressure_warning
+    return f"available memory {explain_limit(pressure.cause)} fell below {threshold}"

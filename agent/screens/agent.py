@@ -1,0 +1,134 @@
+"""The screen of `status` for one agent. It shows the document at /status."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from agent.common.quantity import format_bytes, format_seconds
+from agent.common.types import Json
+from agent.screens.terminal import grid, plain
+
+LEVEL_STYLES = {"Normal": "green", "Warning": "yellow", "Critical": "bold red", "Unknown": "magenta"}
+BAR_WIDTH = 36
+_EVICTION = {"on": "eviction is on", "off": "eviction is off", "dry_run": "dry run"}
+_SPARED = {
+    "terminating": "already stopping",
+    "size_unknown": "size unknown",
+    "runtime_ineligible": "runtime {runtime}",
+    "protected": "protected",
+    "within_request": "within its request",
+    "policy_unreadable": "policy unreadable",
+    "unstoppable": "may not be signalled",
+    "outside_limit": "not under the limit that is short",
+    "pdb_blocked": "disruption budget",
+    "api_error": "the last try failed",
+    "in_progress": "just changed",
+}
+
+
+def agent_screen(status: Json) -> RenderableType:
+    parts = (_heading(status), _memory(status), _workloads(status), _blocks(status))
+    sections = [Group(*lines, "") for part in parts if (lines := list(part))]
+    return Group(*sections, plain(status["at_critical"]["sentence"], "bold"))
+
+
+def title(workload: Json) -> str:
+    return "/".join(filter(None, (workload["namespace"], workload["name"])))
+
+
+def _heading(status: Json) -> Iterator[RenderableType]:
+    yield plain(
+        f"{status['node'] or 'Host mode'}: llmkube-watchdog {status['version']}, {_EVICTION[status['eviction']]}"
+    )
+    # The level drops only after the recovery period, so it can be worse than any of the bars.
+    cause = next((limit for limit in status["limits"] if limit["name"] == status["cause"]), None)
+    recovering = (
+        "; better now, and waiting out the recovery period" if cause and cause["level"] != status["level"] else ""
+    )
+    level = plain(status["level"], LEVEL_STYLES[status["level"]])
+    yield Text.assemble(level, ": ", plain(status["explanation"]), recovering)
+    yield from (plain(f"Not ready: {problem}", "red") for problem in status["problems"])
+    yield from (plain(f"Note: {note}", "yellow") for note in status["notes"])
+
+
+def _memory(status: Json) -> Iterator[RenderableType]:
+    if not status["limits"]:
+        return
+    table = grid("", "")
+    for limit in status["limits"]:
+        available, total = limit["available_bytes"], limit["total_bytes"]
+        figures = f" {format_bytes(available)} of {format_bytes(total)} available"
+        kind, _, which = limit["name"].partition(":")
+        if which:
+            table.add_row(kind.title(), plain(which))
+        table.add_row("" if which else plain(kind.title()), Text.assemble(_bar(limit), figures))
+        marks = f"W: Warning below {format_bytes(limit['warning_bytes'])}"
+        table.add_row("", plain(f"{marks}, C: Critical below {format_bytes(limit['critical_bytes'])}", "dim"))
+    table.add_row("Forecast", _forecast(status))
+    guard = status["guard"]
+    if guard["ratio"] is not None:
+        held = f"managed workloads hold {guard['ratio']:.0%} of memory in use"
+        table.add_row("Guard", f"{held}; eviction needs over {guard['needed_ratio'] * 100:g}%")
+    if (status["stall_ratio"] or 0) >= 0.01:
+        table.add_row("Stall", f"all tasks wait on memory {status['stall_ratio']:.0%} of the time")
+    yield table
+
+
+def _bar(limit: Json) -> Text:
+    """It fills from the left, and passes each threshold's letter on its way."""
+
+    def cell(available_bytes: int) -> int:
+        return max(0, round(BAR_WIDTH * (1 - available_bytes / limit["total_bytes"])))
+
+    used = cell(limit["available_bytes"])
+    cells = [("#", LEVEL_STYLES[limit["level"]])] * used + [(".", "dim")] * (BAR_WIDTH - used)
+    critical = min(BAR_WIDTH - 1, cell(limit["critical_bytes"]))
+    warning = max(0, min(critical - 1, cell(limit["warning_bytes"])))
+    cells[warning], cells[critical] = ("W", "bold"), ("C", "bold")
+    return Text.assemble("[", *cells, "]")
+
+
+def _forecast(status: Json) -> str:
+    seconds = status["time_to_critical_seconds"]
+    if seconds is None:
+        return "memory is not filling"
+    rate = max(limit["fill_bytes_per_second"] for limit in status["limits"])
+    when = f"Critical in {format_seconds(seconds)}" if seconds else "Critical now"
+    return when + (f", filling at {format_bytes(rate)}/s" if rate else "")
+
+
+def _workloads(status: Json) -> Iterator[RenderableType]:
+    if not status["workloads"]:
+        yield "No managed workload runs here."
+        return
+    table = grid("In eviction order", "Priority", ">Resident", "Spared")
+    victim = status["at_critical"]["victim"]
+    names = [title(workload) for workload in status["workloads"]]
+    for name, workload in zip(names, status["workloads"], strict=True):
+        is_victim = victim and victim.items() <= workload.items()
+        size = "?" if workload["resident_bytes"] is None else format_bytes(workload["resident_bytes"])
+        spared = _SPARED.get(workload["spared"], workload["spared"] or "").format(runtime=workload["runtime"])
+        # Replicas share a name.
+        shown = plain(f"{name} ({workload['instance']})" if names.count(name) > 1 else name)
+        verdict = plain(spared) if spared else plain("no: first in line", "red") if is_victim else plain("no")
+        # An agent of an earlier release gives none of these.
+        if workload.get("orphaned"):
+            shown.append(", orphaned", "yellow")
+        if workload.get("ready") is False:
+            shown.append(", not Ready", "yellow")
+        pod_priority = f" ({workload['pod_priority']})" if workload.get("pod_priority") else ""
+        table.add_row(shown, plain(workload["priority"] + pod_priority), size, verdict)
+    yield table
+
+
+def _blocks(status: Json) -> Iterator[RenderableType]:
+    if not status["blocks"]:
+        return
+    table = grid("Blocked", ">For", "Waiting for")
+    for block in status["blocks"]:
+        unheld = "; no hold keeps it away" if status["mode"] == "kubernetes" and not block["held"] else ""
+        table.add_row(
+            plain(title(block)), format_seconds(round(block["blocked_seconds"])), plain(block["explanation"] + unheld)
+        )
+    yield table
