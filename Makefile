@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: run install dev tools lint test test-node test-release bench lock
+.PHONY: run install dev tools lint test simulate mutants test-node test-release bench lock
 
 run: install
 	$(BIN)/llmkube-watchdog demo
@@ -34,6 +34,13 @@ test: tools
 	@# The tests start the command hundreds of times, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 	$(BIN)/python -m compileall -q agent
 	$(BIN)/pytest -n 4 --dist loadfile
+
+simulate: dev
+	$(BIN)/python -m tests.simulation cluster
+	$(BIN)/python -m tests.simulation host
+
+mutants: dev
+	$(BIN)/python -m tests.mutants
 
 # Needs root on Debian: it boots a real node under QEMU.
 test-node: tools

@@ -1,4 +1,4 @@
-"""Breaks each rule of the selector in turn, in a copy of the package, and names the test that then fails."""
+"""Breaks each rule in turn, in a copy of the package, and names the test that then fails."""
 
 import os
 import re
@@ -9,41 +9,115 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-RULES, SIMULATION = "tests/rules", "tests/simulation"
-REFUSALS = "tests/host/test_eviction.py::test_each_refusal_has_its_reason_in_the_log_and_the_metric"
-CLUSTER, SIZES = "tests/kube/test_eviction.py", "tests/node_readings/test_pod_sizes.py"
-FILL = "tests/node_readings/test_speed_of_fill.py"
-# The rule, its module in agent/policy, its text, the text that breaks it, and the tests to try.
-MUTANTS = (
-    ("opt-in", "selector", "not (policy.eviction_enabled or policy.dry_run)", "False", REFUSALS),
-    ("stale pods", "selector", " or snapshot.inventory.stale", "", RULES),
-    ("blindness", "selector", " or snapshot.blind", "", RULES),
-    ("one at a time", "selector", "any(each.in_flight for each in ledger.evictions)", "False", RULES),
-    ("parked pages", "selector", "min(freed, snapshot.parked_bytes)", "0", FILL),
-    ("empty", "selector", "if not running:", "if False:", REFUSALS),
-    ("guard", "selector", "guard(limits, snapshot, policy):", "None:", RULES),
-    ("guard's boundary", "guard", "each.managed_bytes > needed", "each.managed_bytes >= needed", RULES),
-    ("unattributed", "guard", " + each.unexplained_bytes", "", SIZES),
-    ("floor", "selector", "for each in running) < 2", "for each in running) < 1", RULES),
-    ("terminating", "selector", "not each.terminating and ", "", RULES),
-    ("runtime", "selector", "in running if has_evictable_runtime(each, policy)", "in running", RULES),
-    ("protection", "selector", "in eligible if not each.protected", "in eligible", RULES),
-    ("priority", "workload", "(workload.priority.rank, ", "(", RULES),
-    ("size", "workload", "-workload.resident_bytes, ", "", RULES),
-    ("age", "workload", "workload.started_at, workload.name", "workload.name", RULES),
-    ("name", "workload", "workload.started_at, workload.name", "workload.started_at", RULES),
-    ("request", "selector", " and not is_within_request(each, policy)", "", CLUSTER),
-    ("never up into production", "selector", "each.priority.rank <= highest and ", "", SIMULATION),
-    ("eviction budget", "selector", "ledger.is_budget_spent(now, policy)", "False", RULES),
-    ("unreadable size", "selector", "if candidate.size and ", "if ", RULES),
-    ("unreadable policy", "selector", " and candidate.policy_known", "", RULES),
-    ("dry run", "selector", "Skip.DRY_RUN if policy.dry_run else None", "None", RULES),
-    ("disruption budget", "selector", "ledger.refusal(candidate, now)", "None", CLUSTER),
-    ("an outage moves nothing on", "selector", "refusal and not refusal.moves_on", "False", RULES),
-)
+RULES, HOST, CLUSTER = "tests/policy", "tests/simulation/host", "tests/simulation/cluster"
+# By module of agent/policy: the rule, its text, the text that breaks it and, if not RULES, the tests to try.
+MUTANTS = {
+    "selector": (
+        ("opt-in", "not (policy.eviction_enabled or policy.dry_run)", "False"),
+        ("stale pods", "limits or snapshot.inventory.stale", "limits"),
+        ("blindness", " or snapshot.blind", ""),
+        ("one at a time", "attempt.in_flight and attempt.trigger != Trigger.RESPAWN", "False"),
+        ("an eager supervisor", " and attempt.trigger != Trigger.RESPAWN", ""),
+        ("a respawn is relief", "any(coming) and shortfall <= sum(coming)", "False"),
+        ("innermost limit first", "key=lambda limit: limit.total_bytes", "key=lambda limit: -limit.total_bytes"),
+        ("parked pages", "0 < shortfall <= freed_but_unseen", "False"),
+        ("empty", "if not running:", "if False:"),
+        ("guard", "guard(limit, snapshot, policy):", "None:"),
+        ("only holders", "in running if may_hold(workload, limit.name)", "in running"),
+        (
+            "floor",
+            "for workload in holders) < 2:\n        return Choice",
+            "for workload in holders) < 1:\n        return Choice",
+        ),
+        ("terminating", "if not workload.terminating and workload.key", "if workload.key"),
+        ("runtime", "in holders if has_evictable_runtime(workload, policy)", "in holders"),
+        ("protection", "in eligible if not workload.protected", "in eligible"),
+        ("priority", "        workload.priority.rank,\n", ""),
+        ("PriorityClass", "        workload.pod_priority,\n", ""),
+        ("orphans first", "        not workload.orphaned,\n", ""),
+        ("size", "-held_bytes(workload, limit_name),", "-workload.resident_bytes,"),
+        ("age", "        workload.started_at,\n", ""),
+        ("name", "        workload.name,\n", ""),
+        ("too small", "< needed_bytes else ranked", "< 0 else ranked"),
+        ("small ones that suffice", "< needed_bytes else ranked", "< 2**60 else ranked"),
+        ("what fills meanwhile", "limit.fill_bytes_per_second *", "0 *"),
+        (
+            "another large one stays",
+            "not is_small(workload) for workload in holders) < 2",
+            "not is_small(workload) for workload in holders) < 1",
+        ),
+        ("request", "is_within_request(candidate, policy) or ", ""),
+        ("never up into production", "candidate.priority.rank > max(", "9 < max("),
+        ("never up a PriorityClass", "candidate.pod_priority <= spared.pod_priority", "True"),
+        ("eviction budget", "is_budget_spent(ledger, now, policy):", "False:"),
+        ("unreadable size", "elif not candidate.size:", "elif False:"),
+        ("unreadable policy", "elif not candidate.policy_known:", "elif False:"),
+        ("dry run", "Skip.DRY_RUN if policy.dry_run else None", "None"),
+        ("back-off", "refusal := ledger.refusal(candidate, now)", "refusal := None"),
+        ("an outage moves nothing on", "if not refusal.result.moves_on:", "if False:"),
+        ("unready replica", "and not replica.ready:", "and False:"),
+        ("respawns on unknown data", "is_trusted and policy.may_act", "policy.may_act"),
+        ("protected respawns", " or not is_evictable(workload, policy)", ""),
+        ("a respawn's back-off", " or ledger.refusal(workload, snapshot.at)", ""),
+        ("interrupted stop", "if is_interrupted(attempt, workload, policy):", "if False:", HOST),
+    ),
+    "guard": (
+        ("guard's boundary", "share.managed_bytes > needed", "share.managed_bytes >= needed"),
+        ("unattributed", " + share.unexplained_bytes", ""),
+        ("unexplained is the host's", " if limit.name == HOST else 0", ""),
+        ("mapped files are in use", " + max(limit.mapped_bytes, mapped)", ""),
+    ),
+    "usage": (
+        ("outside the cgroup", "if is_inside else 0", "if True else 0"),
+        (
+            "device memory under the ceiling",
+            "workload.size.resident_bytes if workload.namespace",
+            "workload.resident_bytes if workload.namespace",
+        ),
+        ("device memory's cap", "min(declared, max(0, unexplained_bytes))", "declared"),
+    ),
+    "attempts": (
+        ("a request's deadline", "waited >= REQUESTED_SECONDS", "False"),
+        ("an unanswered request's wait", "waited >= patience", "True"),
+        ("an unanswered request's deadline", "waited >= patience", "False", HOST),
+        ("an unconfirmed request's wait", "attempt.id in inventory.unconfirmed", "False"),
+        ("overtaken", "attempt.id in inventory.overtaken", "False"),
+        ("overdue", "Stage.OVERDUE if is_overdue else Stage.STOPPING", "Stage.STOPPING", CLUSTER),
+        ("stale pods end nothing", "if not snapshot.inventory.stale:", "if True:"),
+        ("an old stop is given up", " or _is_given_up(attempt, victim, policy)", ""),
+        ("back-off grows", "earlier.tries + 1 if earlier else 1", "1"),
+    ),
+    "history": (
+        ("the budget's window", "now - eviction.at < policy.eviction_window for", "True for"),
+        ("respawns spend no budget", "attempt.trigger.is_eviction and ", ""),
+        ("unblocking forgets", "not eviction.forgotten and ", ""),
+        ("a repeat's hour", " and now - eviction.at < REPEAT_SECONDS", ""),
+    ),
+    "handover": (
+        ("no respawn without an agent", "enforced_since=now, ", "", HOST),
+        ("a known eviction is not adopted", "in found.blocks if block.id not in known", "in found.blocks", CLUSTER),
+    ),
+    "blocks": (
+        ("a block outlasts its victim", "attempt.in_flight and attempt.victim.key == block.victim.key", "False"),
+        ("nothing lifts on stale pods", " or snapshot.inventory.stale:", ":"),
+        (
+            "an unreadable limit",
+            " or any(may_hold(block.victim, limit.name) for limit in snapshot.memory.unreadable)",
+            "",
+        ),
+        ("recovery period", "not has_lasted(block.normal_since, snapshot.at, policy)", "False"),
+        ("room", "available < 0 for", "False for"),
+        ("headroom", "if block.repeat and", "if False and"),
+        ("already back", " or _is_back(block, snapshot, policy)", ""),
+        ("a refusal undoes the block", "block.id in undone or ", ""),
+        ("bystanders", ", *block.bystanders)", ",)"),
+        ("a more important successor", "and workload.priority.rank <= block.victim.priority.rank", ""),
+        ("a hold with no block", "if not ledger.block(block.id) and block.id not in releases", "if False"),
+    ),
+}
 
 
-def failing_test(module, text, broken, tests):
+def failing_test(module, text, broken, tests=RULES):
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(ROOT / "agent", Path(folder, "agent"), ignore=shutil.ignore_patterns("__pycache__"))
         file = Path(folder, "agent/policy", f"{module}.py")
@@ -57,11 +131,12 @@ def failing_test(module, text, broken, tests):
 
 def main(names):
     survivors = 0
-    for rule, *mutation in MUTANTS:
-        if rule in names or not names:
-            test = failing_test(*mutation)
-            survivors += not test
-            print(f"{rule}: {test or 'NO TEST FAILS'}", flush=True)
+    for module, mutants in MUTANTS.items():
+        for rule, *mutation in mutants:
+            if rule in names or module in names or not names:
+                test = failing_test(module, *mutation)
+                survivors += not test
+                print(f"{module}, {rule}: {test or 'NO TEST FAILS'}", flush=True)
     return bool(survivors)
 
 

@@ -57,6 +57,7 @@ class StoredWorkload:
     former_group: str = ""
     member_keys: tuple[str, ...] = ()
     unstoppable: str = ""
+    model_digest: str = ""
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
@@ -85,6 +86,7 @@ class StoredWorkload:
             former_group=workload.former_group,
             member_keys=workload.member_keys,
             unstoppable=workload.unstoppable,
+            model_digest=workload.model_digest,
         )
 
     def load(self) -> Workload:
@@ -113,4 +115,5 @@ class StoredWorkload:
             former_group=self.former_group,
             member_keys=self.member_keys,
             unstoppable=self.unstoppable,
+            model_digest=self.model_digest,
         )

@@ -10,6 +10,7 @@ from agent.policy.workload import MAX_NAME_LENGTH, Priority, Workload
 
 # A launcher picks these anew at each start, and they say nothing of what the server loads.
 _CHANGING_OPTIONS = ("--port", "--host", "--uds", "--api-key", "--api-key-file", "--log-file", "--slot-save-path")
+_MODEL_OPTIONS = ("--model", "--model-url", "--hf-repo", "--hf-file", "--alias")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +41,21 @@ def classify(argv: Argv, entries: Sequence[Entry], discover: bool) -> Match | No
         key="",
         name=applying[0].name,
         group=highest.group,
+        model_digest=_model_digest(argv, runtime),
         priority=highest.priority,
         protected=any(entry.protected for entry in applying),
         runtime=(exact[0].runtime if exact else "") or runtime,
         device_bytes=applying[0].device_bytes,
     )
     return Match(workload, exact, near)
+
+
+def _model_digest(argv: Argv, runtime: str) -> str:
+    """Empty if the command line names no model. vLLM's follows `serve`."""
+    (_, leading), *given = options(command(argv))
+    names = sorted(f"{name} {values[0]}" for name, values in given if name in _MODEL_OPTIONS and values)
+    names += leading[2:] if runtime == "vllm" else []
+    return digest(*names) if names else ""
 
 
 def _discovered(argv: Argv, runtime: str) -> Workload:

@@ -38,7 +38,7 @@ def advance_attempts(ledger: Ledger, snapshot: Snapshot, outcomes: Iterable[Outc
     going_on, accepted, undone = [], [], set()
     for attempt in ledger.attempts:
         victim = present.get(attempt.victim.key)
-        answer = answers.get(attempt.id) or _inferred_answer(attempt, victim, snapshot)
+        answer = _answer(attempt, answers.get(attempt.id), victim, snapshot)
         if answer and answer.result not in (Result.ACCEPTED, Result.UNKNOWN):
             refusals[attempt.victim.key] = _refusal(attempt, answer, refusals.get(attempt.victim.key), now)
             undone.add(attempt.id)
@@ -72,16 +72,17 @@ def _is_given_up(attempt: Attempt, victim: Workload, policy: Policy) -> bool:
     return attempt.stage == Stage.OVERDUE and is_interrupted(attempt, victim, policy)
 
 
-def _inferred_answer(attempt: Attempt, victim: Workload | None, snapshot: Snapshot) -> Outcome | None:
-    """What to take as the answer when none has come."""
+def _answer(attempt: Attempt, given: Outcome | None, victim: Workload | None, snapshot: Snapshot) -> Outcome | None:
+    """The one that was `given` in this step or, failing that, what the victim and the deadlines say."""
     inventory = snapshot.inventory
     waited = snapshot.at - attempt.waiting_since
-    if attempt.stage == Stage.REQUESTED and waited >= REQUESTED_SECONDS:
-        return Outcome(attempt.id, Result.UNKNOWN)
-    if attempt.stage != Stage.UNSURE or inventory.stale:
-        return None
-    if attempt.id in inventory.overtaken:
+    if not given and attempt.stage == Stage.REQUESTED and waited >= REQUESTED_SECONDS:
+        given = Outcome(attempt.id, Result.UNKNOWN)
+    is_unsure = given.result == Result.UNKNOWN if given else attempt.stage == Stage.UNSURE
+    if is_unsure and attempt.id in inventory.overtaken:
         return Outcome(attempt.id, Result.CANCELLED)
+    if given or not is_unsure or inventory.stale:
+        return given
     patience = UNCONFIRMED_SECONDS if attempt.id in inventory.unconfirmed else UNSURE_SECONDS
     if waited >= patience and not _shows_acceptance(attempt, victim):
         return Outcome(attempt.id, Result.FAILED, "the request got no answer, and had no effect")

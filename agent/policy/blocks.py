@@ -45,7 +45,7 @@ def is_respawn(workload: Workload, block: Block) -> bool:
 
 def _is_successor(workload: Workload, block: Block) -> bool:
     return (
-        block.victim.group in (workload.group, workload.former_group)
+        workload.is_same_as(block.victim)
         and workload.started_at >= block.at - START_TIME_RESOLUTION_SECONDS
         and workload.key not in (block.victim.key, *block.bystanders)
     )

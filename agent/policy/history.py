@@ -19,9 +19,8 @@ def is_budget_spent(ledger: Ledger, now: float, policy: Policy) -> bool:
 
 
 def is_repeat(ledger: Ledger, workload: Workload, now: float) -> bool:
-    by_group = _latest_by_group(ledger.history)
-    latest = by_group.get(workload.group) or by_group.get(workload.former_group or workload.group)
-    return latest is not None and _makes_a_repeat(latest, now)
+    earlier = [eviction for eviction in ledger.history if workload.is_same_as(eviction.victim)]
+    return bool(earlier) and _makes_a_repeat(max(earlier, key=lambda eviction: eviction.at), now)
 
 
 def update_history(
@@ -50,12 +49,13 @@ def _still_needed(history: list[Eviction], ledger: Ledger, now: float, policy: P
     """One that is over and out of the budget matters only as its workload's latest."""
     needed = {attempt.id for attempt in ledger.attempts} | {block.id for block in ledger.blocks}
     needed |= {eviction.id for eviction in history if now - eviction.at < max(RECENT_SECONDS, policy.eviction_window)}
-    needed |= {eviction.id for eviction in _latest_by_group(history).values() if _makes_a_repeat(eviction, now)}
+    needed |= {eviction.id for eviction in _latest_of_each_workload(history) if _makes_a_repeat(eviction, now)}
     return tuple(eviction for eviction in history if eviction.id in needed)
 
 
-def _latest_by_group(history: Iterable[Eviction]) -> dict[str, Eviction]:
-    return {eviction.victim.group: eviction for eviction in sorted(history, key=lambda eviction: eviction.at)}
+def _latest_of_each_workload(history: Iterable[Eviction]) -> Iterable[Eviction]:
+    in_order = sorted(history, key=lambda eviction: eviction.at)
+    return {(eviction.victim.group, eviction.victim.model_digest): eviction for eviction in in_order}.values()
 
 
 def _makes_a_repeat(eviction: Eviction, now: float) -> bool:

@@ -36,8 +36,8 @@ def is_still_needed(attempt: Attempt, ledger: Ledger, memory: Memory, now: float
     entered = ledger.attempt(attempt.id)
     if not entered or entered.stage != Stage.REQUESTED:
         return False  # its deadline has passed
-    if now - attempt.at < FRESH_SECONDS or attempt.trigger == Trigger.RESUME:
-        return True
     if attempt.trigger == Trigger.RESPAWN:
         return any(is_respawn(attempt.victim, block) for block in ledger.blocks)
+    if attempt.trigger == Trigger.RESUME or now - attempt.at < FRESH_SECONDS:
+        return True
     return bool(limits_of(attempt.victim, limits_under_pressure(memory, policy)[1]))

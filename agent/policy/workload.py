@@ -38,6 +38,7 @@ class Workload:
     instance: str = ""  # the pod's name, or "pid N"
     group: str = ""  # what a block keeps away; empty if nothing would bring the workload back
     former_group: str = ""  # what version 1 of the state file called that group, if something else
+    model_digest: str = ""  # tells apart the servers of one group that name different models
     member_keys: tuple[str, ...] = ()  # on a host, the keys of its other processes
     priority: Priority = Priority.NORMAL
     priority_declared: bool = False
@@ -60,6 +61,11 @@ class Workload:
     @property
     def resident_bytes(self) -> int:
         return self.size.resident_bytes + self.size.device_bytes if self.size else 0
+
+    def is_same_as(self, earlier: "Workload") -> bool:
+        """Whether it is another run of that workload. One config entry may match the servers of several models."""
+        is_other_model = self.model_digest and earlier.model_digest and self.model_digest != earlier.model_digest
+        return bool(earlier.group) and earlier.group in (self.group, self.former_group) and not is_other_model
 
     @property
     def title(self) -> str:

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.rig.command import command
-from tests.rig.host import CRITICAL
+from tests.rig.host import CRITICAL, WARNING
 from tests.rig.waiting import until
 
 ALIAS = "--alias chat-prod"
@@ -96,3 +96,18 @@ def test_an_entry_that_matches_nothing_is_said_everywhere_until_it_does(host, st
     host.respawn("prod")
     until(lambda: agent.metric("config_entry_matches", name="prod") == 1)
     assert (agent.get("/readyz"), agent.status()["notes"]) == ((200, "ok\n"), [])
+
+
+def test_of_the_servers_that_one_entry_matches_only_the_evicted_model_is_blocked(host, start_agent):
+    host.workload("prod", evictionProtection=True)
+    host.declare("servers", match={"executable": "llama-server"}, priority="batch")
+    victim = host.run("-m", "big.gguf", program="llama-server")
+    host.kernel.memory(CRITICAL)
+    agent = start_agent(*host.flags, "--eviction-enabled")
+    assert victim.wait(30) == -signal.SIGTERM
+    host.kernel.memory(WARNING)
+    agent.await_steps()
+    other = host.run("-m", "small.gguf", program="llama-server")
+    assert host.start(host.argv("--model=big.gguf", "-c", "8", program="llama-server")).wait(30) == -signal.SIGTERM
+    agent.await_steps()
+    assert other.poll() is None

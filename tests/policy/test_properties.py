@@ -25,6 +25,8 @@ workload = st.builds(
     key=st.uuids().map(str),
     name=st.sampled_from("abc"),
     priority=st.sampled_from(Priority),
+    pod_priority=st.sampled_from([0, 0, 0, 100]),
+    priority_declared=st.just(True),
     protected=st.sampled_from([False, False, True]),
     runtime=st.sampled_from(["", "llamacpp", "llamacpp", "ollama"]),
     policy_known=st.sampled_from([True] * 7 + [False]),
@@ -57,8 +59,9 @@ def test_a_victim_is_unprotected_eligible_known_and_the_least_important(running,
         assert is_fair_game(victim)
         for other in filter(is_fair_game, running):
             ranks = [list(Priority).index(each.priority) for each in (victim, other)]
-            assert (ranks[0], -victim.resident_bytes, victim.started_at, victim.name) <= (
+            assert (ranks[0], victim.pod_priority, -victim.resident_bytes, victim.started_at, victim.name) <= (
                 ranks[1],
+                other.pod_priority,
                 -other.resident_bytes,
                 other.started_at,
                 other.name,
@@ -95,7 +98,9 @@ def test_nothing_is_chosen_off_critical_under_the_guard_or_at_the_floor(running,
 @many
 @given(workloads, critical)
 def test_someone_is_chosen_when_every_rule_allows_it(running, available):
-    allies = [Workload(key=key, name=key, priority=Priority.LOW, size=Size(300)) for key in "xy"]
+    allies = [
+        Workload(key=key, name=key, priority=Priority.LOW, priority_declared=True, size=Size(300)) for key in "xy"
+    ]
     assert decision([*running, *allies], available).eviction
 
 

@@ -8,12 +8,16 @@ import time
 from collections import Counter
 from itertools import groupby
 
-from tests.simulation.history import History
-from tests.simulation.promises import BrokenPromiseError
+from tests.simulation.cluster.history import ClusterHistory
+from tests.simulation.host.history import HostHistory
+from tests.simulation.promise import BrokenPromiseError
+
+MODES = {"cluster": ClusterHistory, "host": HostHistory}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("mode", choices=MODES)
     parser.add_argument("--histories", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed, to split a run between cores")
     parser.add_argument("--seed", type=int, help="tell this one history, step by step")
@@ -23,7 +27,7 @@ def main():
     gc.freeze()  # or each collection would walk all that was imported
     with tempfile.TemporaryDirectory() as folder:
         for seed in seeds:
-            history = History(seed, folder)
+            history = MODES[args.mode](seed, folder)
             try:
                 history.run()
             except BrokenPromiseError as error:

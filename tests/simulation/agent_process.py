@@ -1,7 +1,7 @@
-"""The real agent, wired as `run` wires it, with the model in place of threads, sockets and the kernel."""
+"""The real agent, wired as `run` wires it, with a model in place of threads, sockets and the kernel."""
 
+import sys
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -9,60 +9,50 @@ from unittest.mock import patch
 from agent import wiring
 from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
-from agent.settings import Settings
-from tests.simulation.promises import promise
+from tests.simulation.promise import promise
 from tests.simulation.virtual_time import Process
-from tests.simulation.world import HOLD_NAMESPACE, NODE
 
 CRASH_LOOP_SECONDS = 10
 
 
-@cache
-def settings_for(folder, **choices):
-    fixed = {"node_name": NODE, "hold_namespace": HOLD_NAMESPACE, "state_dir": folder, "proc_root": f"{folder}/none"}
-    return Settings(**fixed, recovery_period=10, eviction_window=120, **choices)
-
-
 class AgentProcess:
-    def __init__(self, time, world, network, promises, settings, note):
-        self._time, self._world, self._network, self._promises = time, world, network, promises
+    def __init__(self, time, kernel, promises, settings, note):
+        """`kernel` answers for `HostMemory` and `Cgroups`."""
+        self._time, self._kernel, self._promises = time, kernel, promises
         self._settings, self._note = settings, note
         self.state_file = Path(settings.state_dir, "state.json")
         self.process = self.latest = None
 
     @contextmanager
-    def modelled(self, random):
-        """Everything that the simulation replaces."""
-
-        def connect(api):
-            api.server, api.namespace, api._settings = "", HOLD_NAMESPACE, SimpleNamespace(auth_settings=dict)
-            api._pool = SimpleNamespace(request=partial(self._network.request, self.process))
+    def modelled(self, random, replacements):
+        """Everything that the simulation replaces. `replacements` are those of one mode."""
 
         def say(event, message, **_):
             self._note("log", event, message)
 
         def crash(event, message, **_):
-            promise(False, f"no thread dies: {message}")
+            promise(False, f"no thread fails: {message}: {sys.exc_info()[1]!r}")
 
         log = SimpleNamespace(debug=say, info=say, warning=say, error=say, exception=crash)
-        threads = SimpleNamespace(Event=lambda: self.process.Event(), Thread=lambda **how: self.process.Thread(**how))
-        replacements = {
-            "agent.common.jobs.threading": threads,
-            "agent.kube.watch_cache.time": self._time,
-            **dict.fromkeys(("agent.common.jobs.random", "agent.kube.watch_cache.random"), random),
-            **dict.fromkeys(
-                ("agent.common.jobs.log", "agent.evictor.log", "agent.kube.evict.log", "agent.state_file.log"), log
-            ),
-            "agent.kube.api.Api._connect": connect,
-            **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._world),
+        threads = SimpleNamespace(
+            Event=lambda: self.process.Event(),
+            Condition=lambda: self.process.Condition(),
+            Thread=lambda **how: self.process.Thread(**how),
+        )
+        modules = ("common.jobs", "evictor", "kube.evict", "state_file")
+        replacements = replacements | {
+            **dict.fromkeys(("agent.common.jobs.threading", "agent.state_file.threading"), threads),
+            **dict.fromkeys((f"agent.{module}.log" for module in modules), log),
+            **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._kernel),
+            "agent.common.jobs.random": random,
             "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
             "agent.wiring.version": str,
             "agent.wiring.use_proc_root": str,
-            "agent.node.processes._pids": list,
             "agent.node.sampler.read_stall": lambda _: None,
             # Near Critical the loop polls a hundred times a second, which would be all that a run measures.
             "agent.watchdog.poll_seconds": lambda *_: 1.0,
         }
+        self.state_file.unlink(missing_ok=True)
         with ExitStack() as stack:
             for target, replacement in replacements.items():
                 stack.enter_context(patch(target, replacement))
@@ -78,6 +68,21 @@ class AgentProcess:
         if self.process:
             self.process.kill()
         self.process = self.latest = None
+
+    def restart(self, random):
+        """Returns what became of the state file."""
+        if not self.process:
+            return None
+        self.kill()
+        self._promises.on_kill()
+        (state,) = random.choices(("kept", "lost", "corrupt"), (4, 2, 1))
+        if state != "kept":
+            self._promises.on_state_lost()
+            self.state_file.unlink(missing_ok=True)
+        if state == "corrupt":
+            self.state_file.write_text('{"version": 1, "evic')
+        self._time.after(random.choice((0.5, 0.5, 5, 45)), self.start)
+        return state
 
     def _main(self):
         try:
@@ -95,4 +100,8 @@ class AgentProcess:
         gap = step.snapshot.at - self.latest.snapshot.at if self.latest else 0
         promise(gap < self._settings.memory_watchdog_interval + 0.1, "sampling goes on")
         self.latest = step
+        if step.decision.skip:
+            self._note("skip", step.decision.skip)
+        for change in changes:
+            self._note("log", change.kind, change.message)
         self._promises.on_step(step, changes)

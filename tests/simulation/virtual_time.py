@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from contextlib import nullcontext
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
@@ -44,6 +45,9 @@ class Process:
 
     def Event(self):  # noqa: N802
         return Event(self)
+
+    def Condition(self):  # noqa: N802
+        return Condition(self)
 
     def Thread(self, target, **_):  # noqa: N802
         return Thread(self, target)
@@ -106,3 +110,20 @@ class Event:
         if waiter is self._waiter and self._process.is_alive:
             self._waiter = None
             waiter[0].switch()
+
+
+class Condition(nullcontext):
+    """For one waiting thread. It needs no lock, since a thread runs until it waits."""
+
+    def __init__(self, process):
+        super().__init__()
+        self._time, self._notified = process.time, Event(process)
+
+    def wait_for(self, predicate, seconds):
+        end = self._time.now + seconds
+        while not predicate() and self._time.now < end:
+            self._notified.clear()
+            self._notified.wait(end - self._time.now)
+
+    def notify_all(self):
+        self._notified.set()

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 from urllib3.exceptions import NewConnectionError, ProtocolError, ReadTimeoutError
 
-from tests.simulation.store import POD, refusal, selection
-from tests.simulation.world import NODE
+from tests.simulation.cluster.store import POD, refusal, selection
+from tests.simulation.cluster.world import NODE
 
 REFUSALS = {
     "throttled": refusal(429, "TooManyRequests", retryAfterSeconds=2),

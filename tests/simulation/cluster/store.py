@@ -119,8 +119,7 @@ class Store:
             return refusal(429, "TooManyRequests", causes=[{"reason": "DisruptionBudget"}])
         grace = options.get("gracePeriodSeconds", pod["spec"]["terminationGracePeriodSeconds"])
         self.on_eviction(call, pod, grace)
-        if not is_terminating(pod):
-            self._patch(pod, [{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}])
+        self._patch(pod, [{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}])
         self.terminate(pod, grace)
         return OK
 

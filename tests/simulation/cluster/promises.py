@@ -1,4 +1,4 @@
-"""What must hold in every history. It is judged by the model's truth, never by the agent's own rules."""
+"""What must hold in every history of a cluster. It is judged by the model's truth, never by the agent's own rules."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,26 +6,27 @@ from dataclasses import dataclass
 from agent.kube.hold_pod import block_of
 from agent.kube.objects import has_finished, is_terminating, uid
 from agent.report.changes import Kind
-from tests.simulation.world import TOTAL_GIB, App
+from tests.simulation.cluster.world import App
+from tests.simulation.promise import (
+    CRITICAL_SHARE,
+    FRESH_SECONDS,
+    GRACE_SECONDS,
+    OVERDUE_SECONDS,
+    SAVE_SECONDS,
+    TOTAL_GIB,
+    WARNING_SHARE,
+    Liveness,
+    is_spared,
+    may_pay_for,
+    promise,
+    rank,
+)
 
-CRITICAL_GIB, WARNING_GIB = 0.1 * TOTAL_GIB, 0.2 * TOTAL_GIB
-PRIORITIES = ("batch", "low", "normal", "high", "critical")
-OVERDUE_SECONDS = 30
-# A decision stands for a second, and the reading that it is then checked against may be a poll old.
-FRESH_SECONDS = 2.1
+CRITICAL_GIB, WARNING_GIB = CRITICAL_SHARE * TOTAL_GIB, WARNING_SHARE * TOTAL_GIB
 # After a fault: the longest that a hung watch goes unnoticed, and the longest backoff.
 CATCH_UP_SECONDS = 65 + 25
-# The state file is written by a thread of its own, so that a slow disk delays no eviction.
-SAVE_SECONDS = 0.01
-
-
-class BrokenPromiseError(BaseException):
-    """No Exception, so that it passes through the agent's threads."""
-
-
-def promise(holds, what):
-    if not holds:
-        raise BrokenPromiseError(what)
+# The longest chain of waits after that: an unanswered request, a victim that overstays, and a back-off.
+LIVENESS_SECONDS = 15 + GRACE_SECONDS + OVERDUE_SECONDS + 20
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Attempt:
     is_sent: bool = False
     grace: int = 0  # 0 until the server accepts it
     has_hold: bool = False
+    is_moot: bool = False  # someone else had deleted the pod by the time that the request arrived
     is_forgotten: bool = False  # the state was lost since
     is_lifted: bool = False
     counted: int = 0
@@ -57,10 +59,11 @@ class Promises:
         self.troubled_until = 0.0
         self._is_critical, self._critical_until = False, 0.0
         self._unseen = set()  # the lists of pods that this agent knows to have failed
+        self.liveness = Liveness(time, self._is_eviction_due, LIVENESS_SECONDS, note)
 
     @property
     def accepted(self):
-        return [each for each in self.attempts if each.grace]
+        return [each for each in self.attempts if each.grace and not each.is_moot]
 
     def on_start(self, agent):
         self.agent, self._unseen = agent, set()
@@ -70,6 +73,7 @@ class Promises:
 
     def on_kill(self):
         """A count that the state file has yet to show dies with the process, and the next agent makes it again."""
+        self.agent = None
         for each in self.attempts:
             if each.counted and self._time.now - each.counted_at < SAVE_SECONDS:
                 each.counted = 0
@@ -83,19 +87,17 @@ class Promises:
         if self._is_critical:
             self._critical_until = self._time.now
         self._is_critical = self._world.is_readable and self._world.available_gib < CRITICAL_GIB
+        self.liveness.look()
 
     def on_pods_seen(self, call, works):
         (self._unseen.discard if works else self._unseen.add)(call.namespace)
 
     def on_step(self, step, changes):
-        if step.decision.skip:
-            self._note("skip", step.decision.skip)
         if step.decision.eviction:
             self._on_decision(step.decision.eviction)
         for change in changes:
-            self._note("log", change.kind, change.message)
             if change.kind == Kind.EVICTED:
-                self._on_counted(change.workload.key)
+                self._on_counted(change.eviction_id)
         for block in step.before.ledger.blocks_in_force:
             if not step.state.ledger.block(block.id):
                 self._on_lift(block, is_early=block.id in step.snapshot.inventory.ended)
@@ -112,7 +114,7 @@ class Promises:
             self._check_choice(key, app)
         awaited = [each.key for each in self.accepted if self._is_awaited(each)]
         was_evicted = any(each.key == key for each in self.accepted)
-        self.attempts.append(Attempt(eviction.id, key, app, now, self.agent, _is_spared(app), was_evicted, awaited))
+        self.attempts.append(Attempt(eviction.id, key, app, now, self.agent, is_spared(app), was_evicted, awaited))
 
     def _is_awaited(self, attempt):
         # With its state lost and no hold, nothing tells a controller's evicted pod from one that a user drained.
@@ -130,16 +132,31 @@ class Promises:
         listed = sum(world.sizes.get(uid(pod), 0) for pod in self._store.pods())
         promise(listed > (TOTAL_GIB - world.available_gib) / 2 - 1e-6, "the guard holds")
         promise(len(running) > 1, "the last workload stays")
-        promise(key in running and not _is_spared(app), "the victim is running, eligible and unprotected")
+        promise(key in running and not is_spared(app), "the victim is running, eligible and unprotected")
 
         def order(each):
-            return PRIORITIES.index(running[each].priority), -world.sizes[each]
+            return rank(running[each]), -world.sizes[each]
 
-        ahead = [each for each in running if not _is_spared(running[each]) and order(each) < order(key)]
+        ahead = [each for each in running if not is_spared(running[each]) and order(each) < order(key)]
         tried = {each.key for each in self.attempts}
         promise(tried.issuperset(ahead), "victims go by priority, then by size")
         is_production = app.priority in ("high", "critical")
         promise(not is_production or all(order(each)[0] == order(key)[0] for each in ahead), "production does not pay")
+
+    def _is_eviction_due(self):
+        world, settings, now = self._world, self._settings, self._time.now
+        if not (self.agent and self._is_critical and settings.eviction_enabled and not settings.dry_run):
+            return False
+        # An agent with no state file dates a bare pod's eviction from when it sees it, a minute later at most.
+        recent = [each for each in self.attempts if now - each.at < settings.eviction_window + 60 * each.is_forgotten]
+        running = {uid(pod): world.app_of(pod) for pod in world.running()}
+        spent = {each.key for each in recent if each.key not in running}
+        listed = sum(world.sizes.get(uid(pod), 0) for pod in self._store.pods())
+        is_the_cause = listed > (TOTAL_GIB - world.available_gib) / 2 + 1e-6
+        if len(spent) >= settings.max_evictions or len(running) < 2 or not is_the_cause:
+            return False
+        evictable = [app for app in running.values() if not is_spared(app)]
+        return any(app.name not in self._store.budgeted and may_pay_for(app, evictable) for app in evictable)
 
     def on_send(self, call):
         if call.subresource != "eviction" or "gracePeriodSeconds" not in call.body["deleteOptions"]:
@@ -149,7 +166,7 @@ class Promises:
         attempt.is_sent = True
         is_fresh = self._is_critical or self._time.now - self._critical_until < FRESH_SECONDS
         promise(is_fresh, "no eviction is sent once memory has recovered or cannot be read")
-        promise(not (attempt.was_spared and _is_spared(attempt.app)), "nothing protected or ineligible is stopped")
+        promise(not (attempt.was_spared and is_spared(attempt.app)), "nothing protected or ineligible is stopped")
         promise(not attempt.was_evicted, "no eviction is repeated")
         promise(not attempt.awaited, "one victim at a time")
 
@@ -160,18 +177,21 @@ class Promises:
         else:
             promise(0 < grace <= min(10, attempt.app.grace_seconds), "the grace period is capped, and never 0")
             attempt.grace, attempt.has_hold = grace, bool(self._holds_of(attempt.id))
+            attempt.is_moot = is_terminating(pod)
+            self.liveness.on_eviction()
             self._note("accepted", "held" if attempt.has_hold else "unheld", pod["metadata"]["name"])
 
-    def _on_counted(self, key):
-        attempts = [each for each in self.attempts if each.key == key]
-        attempts[-1].counted += 1
-        attempts[-1].counted_at = self._time.now
+    def _on_counted(self, eviction_id):
+        attempt = next(each for each in self.attempts if each.id == eviction_id)
+        attempts = [each for each in self.attempts if each.key == attempt.key]
+        attempt.counted += 1
+        attempt.counted_at = self._time.now
         promise(sum(each.counted for each in attempts) == 1, "no eviction is counted twice")
         if not any(each.grace for each in attempts):
-            # With no answer to go by, a pod that someone else deleted at that moment looks evicted.
-            is_going = all(is_terminating(pod) for pod in self._store.pods() if uid(pod) == key)
-            had_no_answer = attempts[-1].is_sent or attempts[-1].agent is not self.agent
-            promise(is_going and had_no_answer, "only an accepted eviction is counted")
+            # With no answer to go by, and no pod left to say who deleted it, the agent assumes that it did.
+            is_gone = not any(uid(pod) == attempt.key for pod in self._store.pods())
+            had_no_answer = attempt.is_sent or attempt.agent is not self.agent
+            promise(is_gone and had_no_answer, "only an accepted eviction is counted")
             self._note("checked", "mistaken count")
 
     def _on_lift(self, block, is_early):
@@ -190,7 +210,7 @@ class Promises:
         promise(pod in self._world.holds(), "only holds are deleted")
         others = [each for each in self._holds_of(block_of(pod).id) if each is not pod and not has_finished(each)]
         attempt = next(each for each in self.attempts if each.id == block_of(pod).id)
-        is_needed = attempt.grace and not attempt.is_lifted and not has_finished(pod)
+        is_needed = attempt in self.accepted and not attempt.is_lifted and not has_finished(pod)
         promise(others or not is_needed or attempt.app.edited_at >= attempt.at, "a hold stays while its block does")
 
     def _holds_of(self, eviction_id):
@@ -200,7 +220,3 @@ class Promises:
         """The victims that this agent evicted, and has not counted."""
         counts = Counter(each.key for each in self.attempts if each.counted)
         return [each.key for each in self.accepted if each.agent is self.agent and not counts[each.key]]
-
-
-def _is_spared(app):
-    return app.protected or app.runtime != "llamacpp"

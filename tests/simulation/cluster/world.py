@@ -7,10 +7,10 @@ from agent.declared.pods import HOLD_LABEL, MANAGED_LABEL, PREFIX, SERVICE_LABEL
 from agent.kube.objects import format_time, has_finished, is_terminating, phase, uid
 from agent.node.files import ReadError
 from agent.policy.snapshot import HOST, Limit
-from tests.simulation.store import POD, REPLICA_SET, SERVICE
+from tests.simulation.cluster.store import POD, REPLICA_SET, SERVICE
+from tests.simulation.promise import TOTAL_GIB
 
 NODE, NAMESPACE, HOLD_NAMESPACE = "node", "models", "watchdog"
-TOTAL_GIB = 64
 SCHEDULER_RETRY_SECONDS = 300
 
 

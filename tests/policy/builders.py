@@ -1,0 +1,50 @@
+"""A node of 1000 bytes, on which Critical begins below 100 and Warning below 200."""
+
+from dataclasses import replace
+
+from agent.policy.decide import State, decide
+from agent.policy.handover import inherit
+from agent.policy.outcome import Outcome, Result
+from agent.policy.snapshot import HOST, Inventory, Limit, Memory, Snapshot
+from agent.policy.workload import Priority, Size, Workload
+from agent.settings import Settings
+
+
+def workload(name, size, priority="normal", **fields):
+    fields = {"key": name, "group": name, "size": None if size is None else Size(size)} | fields
+    return Workload(name=name, priority=Priority(priority), **fields)
+
+
+class Node:
+    def __init__(self, **settings):
+        self.policy = Settings(**{"eviction_enabled": True} | settings).policy()
+        self.state, self.now = State(), 0.0
+
+    @property
+    def ledger(self):
+        return self.state.ledger
+
+    def step(self, *running, available=50, after=0.0, answer=None, memory=None, parked=0, **inventory):
+        """`answer` is given to every attempt that awaits one."""
+        self.now += after
+        waiting = [attempt for attempt in self.ledger.attempts if attempt.stage == "requested"] if answer else []
+        outcomes = tuple(Outcome(attempt.id, Result(answer)) for attempt in waiting)
+        memory = memory or Memory((Limit(HOST, 1000, available),))
+        snapshot = Snapshot(self.now, memory, Inventory(running, **inventory), parked_bytes=parked)
+        self.state, decision = decide(self.state, snapshot, outcomes, self.policy)
+        return decision
+
+    def evict(self, victim, *others, **step):
+        """Until the victim has gone, and memory is at Warning. Returns the eviction's id."""
+        attempt = self.step(victim, *others, **step).eviction
+        assert attempt.victim == victim
+        self.step(*others, available=150, after=1, answer="accepted")
+        return attempt.id
+
+    def restart(self, after):
+        self.now += after
+        self.state = State(ledger=inherit(self.ledger, self.now))
+
+    def again(self, earlier, **changes):
+        """The same workload, started now."""
+        return replace(earlier, key=f"{earlier.key}@{self.now}", started_at=self.now, **changes)

@@ -1,0 +1,19 @@
+from agent.policy.reasons import Skip
+from agent.report.changes import Kind
+from tests.simulation.cluster.history import ClusterHistory
+from tests.simulation.cluster.network import FAULTS
+from tests.simulation.quick import coverage_of
+
+
+def test_every_promise_holds_through_growth_churn_restarts_and_faults(tmp_path):
+    coverage = coverage_of(ClusterHistory, range(300), tmp_path)
+    # Promises that nothing puts to the test would hold too.
+    expected = {("skip", skip) for skip in set(Skip) - {Skip.UNATTRIBUTED, Skip.WITHIN_REQUEST}}
+    expected |= {("log", kind) for kind in set(Kind) - {Kind.RESPAWN_STOPPED}}
+    expected |= {("fault", fault) for fault in FAULTS} | {("checked", "choice"), ("checked", "wake")}
+    assert not (expected | {("stopped within", "45 s")}) - coverage.keys()
+
+
+def test_a_seed_always_gives_the_same_history(tmp_path):
+    for seed in range(5):
+        assert ClusterHistory(seed, tmp_path).run().story() == ClusterHistory(seed, tmp_path).run().story()
