@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: run install dev tools lint test simulate mutants test-node test-release bench lock
+.PHONY: run install dev tools lint test simulate mutants test-node test-gpu test-release bench lock
 
 run: install
 	$(BIN)/llmkube-watchdog demo
@@ -45,6 +45,10 @@ mutants: dev
 # Needs root on Debian: it boots a real node under QEMU.
 test-node: tools
 	$(BIN)/pytest tests/real_node -v
+
+# Needs an NVIDIA card of 16 GiB or more that nothing else uses.
+test-gpu: dev
+	$(BIN)/pytest tests/real_gpu -v -rP
 
 test-release: dev
 	bash .ci/release

@@ -11,7 +11,7 @@ from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.policy.attempts import REQUESTED_SECONDS
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.ledger import Attempt, Block, Ledger
+from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Memory
 from agent.policy.trigger import is_still_needed
@@ -36,16 +36,16 @@ class Evictor:
         self._before_acting = before_acting
         self._on_outcome = on_outcome
         self._clock = clock
-        self._ledger = Ledger()
+        self._step: Step | None = None
         self._requests: deque[tuple[Attempt, Block | None]] = deque()
         self._outcomes: deque[Outcome] = deque()
         self.job = Job("evictor", self._work, stuck_after_seconds=2 * REQUESTED_SECONDS)
 
     def submit(self, step: Step) -> None:
-        self._ledger = step.state.ledger
+        self._step = step
         # The rules already ask for nothing in a dry run. This holds even if they are wrong.
         if step.decision.attempts and self._policy.may_act:
-            self._requests.extend((attempt, self._ledger.block(attempt.id)) for attempt in step.decision.attempts)
+            self._requests.extend((attempt, step.state.ledger.block(attempt.id)) for attempt in step.decision.attempts)
             self.job.wake()
 
     def outcomes(self) -> tuple[Outcome, ...]:
@@ -68,4 +68,7 @@ class Evictor:
             return Outcome(attempt.id, Result.UNKNOWN, str(error) or type(error).__name__)
 
     def _is_still_needed(self, attempt: Attempt) -> bool:
-        return is_still_needed(attempt, self._ledger, self._memory(), self._clock(), self._policy)
+        step = self._step
+        return step is not None and is_still_needed(
+            attempt, step.state.ledger, step.snapshot, self._memory(), self._clock(), self._policy
+        )

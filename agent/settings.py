@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from agent.common.errors import UserError, did_you_mean
 from agent.common.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
-from agent.declared.words import parse_flag, parse_priority, parse_runtime
+from agent.declared.words import parse_flag, parse_gpu_limit, parse_priority, parse_runtime
 from agent.host.entries import Entry
 from agent.kube.options import Options
 from agent.policy.config import Mode, Policy, RespawnPolicy
@@ -51,6 +51,10 @@ def _config_map(value: object) -> str:
 Flag = Annotated[bool, BeforeValidator(parse_flag)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds)]
 Available = Annotated[Threshold, NoDecode, PlainValidator(parse_threshold)]
+# Empty, or None from a record that was made without it, is off.
+OptionalAvailable = Annotated[
+    Threshold | None, NoDecode, PlainValidator(lambda value: None if value in ("", None) else parse_threshold(value))
+]
 Word = BeforeValidator(lambda value: str(value).strip().lower())
 
 
@@ -98,6 +102,7 @@ class WorkloadSettings(_Section):
     eviction_protection: Flag = False
     runtime: Annotated[str, BeforeValidator(lambda value: parse_runtime("" if value is None else _text(value)))] = ""
     device_memory: Annotated[int, BeforeValidator(parse_bytes)] = 0
+    gpu_memory_limit: Annotated[int, BeforeValidator(parse_gpu_limit)] = 0
 
     def entry(self) -> Entry:
         return Entry(
@@ -109,12 +114,19 @@ class WorkloadSettings(_Section):
             protected=self.eviction_protection,
             runtime=self.runtime,
             device_bytes=self.device_memory,
+            gpu_limit_bytes=self.gpu_memory_limit,
         )
 
 
 def _setting(default: Any, description: str, **limits: Any) -> Any:
     """The default is written as a user would write it, and parsed in the same way."""
     return Field(default, description=description, **limits)
+
+
+def _check_order(lower_name: str, lower: Threshold | None, upper_name: str, upper: Threshold | None) -> None:
+    """A share and a size can be compared only against a limit; the agent reports that when it has read one."""
+    if lower and upper and (lower.share is None) == (upper.share is None) and lower.of(2**50) > upper.of(2**50):
+        raise UserError(f"{lower_name} ({lower}) is above {upper_name} ({upper})")
 
 
 class Settings(BaseSettings):
@@ -143,6 +155,13 @@ class Settings(BaseSettings):
     evict_ahead: Flag = _setting(False, "from Warning on, evict when memory will run out sooner than a victim can stop")
     evict_on_thrashing: Flag = _setting(False, "also evict when the node has been thrashing for a minute")
     respect_requests: Flag = _setting(False, "spare a pod that uses no more than its memory request")
+    gpu: Flag = _setting(True, "read the GPUs' memory, where there are any")
+    gpu_memory_warning: OptionalAvailable = _setting("", "Warning below this much free on a discrete GPU: 20% or 8Gi")
+    gpu_memory_critical: OptionalAvailable = _setting("", "Critical below this much free on a discrete GPU: 10% or 4Gi")
+    enforce_gpu_limits: Flag = _setting(False, "evict a workload that is over its budget on a GPU that it shares")
+    last_resort: OptionalAvailable = _setting(
+        "", "below this much available host memory, evict even the last workload, of any runtime"
+    )
     discover: Flag = _setting(True, "host mode: find llama-server, Ollama, oMLX and vLLM")
     workloads: tuple[WorkloadSettings, ...] = _setting((), "host mode: other programs, and policy for each workload")
 
@@ -163,6 +182,7 @@ class Settings(BaseSettings):
     bind_address: str = _setting("", "where to listen, if not loopback in host mode and everywhere in Kubernetes mode")
     proc_root: str = _setting("/proc", "the host's /proc", min_length=1)
     cgroup_root: str = _setting("/sys/fs/cgroup", "the host's /sys/fs/cgroup", min_length=1)
+    sys_root: str = _setting("/sys", "where sysfs is, which lists the GPUs", min_length=1)
     config: str = _setting("", "a YAML file of these settings, with keys in camelCase")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = _setting(
         "info", "debug, info, warning or error"
@@ -174,9 +194,13 @@ class Settings(BaseSettings):
     @model_validator(mode="after")
     def _agree(self) -> Self:
         warning, critical = self.memory_pressure_warning, self.memory_pressure_critical
-        # A share and a size can be compared only against a limit; the agent reports that when it has read one.
-        if (warning.share is None) == (critical.share is None) and critical.of(2**50) > warning.of(2**50):
-            raise UserError(f"the critical threshold ({critical}) is above the warning threshold ({warning})")
+        _check_order("the critical threshold", critical, "the warning threshold", warning)
+        _check_order("the last resort", self.last_resort, "the critical threshold", critical)
+        _check_order(
+            "the GPU's critical threshold", self.gpu_memory_critical, "its warning threshold", self.gpu_memory_warning
+        )
+        if not self.gpu and (self.gpu_memory_warning or self.gpu_memory_critical or self.enforce_gpu_limits):
+            raise UserError("GPU thresholds and --enforce-gpu-limits need --gpu, which is off")
         if self.workloads and self.node_name:
             raise UserError("`workloads` is for host mode; in a cluster, policy comes from the pods and their services")
         return self

@@ -9,6 +9,7 @@ from agent.node.sampler import Sampler
 from agent.policy.config import Policy
 from agent.policy.decide import State, Step, decide
 from agent.policy.pace import is_news, poll_seconds
+from agent.policy.snapshot import Memory
 from agent.report.changes import Change, changes
 
 # None of them may wait: each takes note, and leaves slow work to a job of its own.
@@ -49,8 +50,11 @@ class Watchdog:
         """An outcome has come, or the workloads have changed. On a calm node that can wait for the tick."""
         step, ledger = self.latest, self._state.ledger
         if step and (step.decision.trigger or step.snapshot.inventory.stale or ledger.attempts or ledger.blocks):
-            self._is_nudged = True
-            self.job.wake()
+            self.step_now()
+
+    def step_now(self) -> None:
+        self._is_nudged = True
+        self.job.wake()
 
     @property
     def is_stuck(self) -> bool:
@@ -61,12 +65,16 @@ class Watchdog:
         if now >= self._next_tick_at:
             self._tick += 1
             self._next_tick_at = now + self._interval
-            self._step()
-        elif self._is_nudged or not self.latest or is_news(self.latest, self._sampler.poll(), now, self._policy):
-            self._step()
-        return max(0.0, min(poll_seconds(self._sampler.latest, self._policy), self._next_tick_at - self._clock()))
+            memory = self._step()
+        elif (
+            self._is_nudged
+            or not self.latest
+            or is_news(self.latest, memory := self._sampler.poll(), now, self._policy)
+        ):
+            memory = self._step()
+        return max(0.0, min(poll_seconds(memory, self._policy), self._next_tick_at - self._clock()))
 
-    def _step(self) -> None:
+    def _step(self) -> Memory:
         self._is_nudged = False
         outcomes = self._evictor.outcomes()  # before the snapshot, which must be no older than they are
         before = self._state
@@ -79,3 +87,4 @@ class Watchdog:
         news = changes(previous, self.latest, self._policy)
         for report in self._reporters:
             report(self.latest, news)
+        return snapshot.memory

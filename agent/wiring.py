@@ -14,6 +14,9 @@ from agent.formats.record import Header
 from agent.host.backend import HostBackend
 from agent.host.unblock import Requests
 from agent.node.cgroups import Cgroups
+from agent.node.gpu.gpus import Gpus
+from agent.node.gpu.sources import gpu_sources
+from agent.node.gpu.watch import GpuWatch
 from agent.node.host_memory import HostMemory
 from agent.node.pod_sizes import PodSizes
 from agent.node.processes import use_proc_root
@@ -32,6 +35,8 @@ from agent.state_file import StateFile
 from agent.watchdog import Reporter, Watchdog
 
 SHUTDOWN_SECONDS = 2.0
+# How long to wait for a driver's first answer. The running agent can do without, and takes it in when it comes.
+START_GPU_SECONDS, DOCTOR_GPU_SECONDS = 0.5, 10.0
 
 
 class Agent:
@@ -60,7 +65,8 @@ class Agent:
         is_host = settings.mode == Mode.HOST
         self._backend, sizer = self._on_host(state) if is_host else self._in_cluster(cgroups)
         host = host or HostMemory(settings.proc_root)
-        self._sampler = Sampler(host, settings.proc_root, cgroups, sizer, self._clock)
+        self._gpus = self._watch_gpus()
+        self._sampler = Sampler(host, settings.proc_root, cgroups, self._gpus, sizer, self._policy, self._clock)
         # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
         durable = self._state_file if is_host else None
         self._evictor = Evictor(
@@ -86,14 +92,16 @@ class Agent:
 
     @property
     def jobs(self) -> list[Job]:
-        return [*self._backend.jobs, *self._jobs]
+        return [*self._backend.jobs, *self._gpus.jobs, *self._jobs]
 
     def sample(self) -> Snapshot:
         """What an agent that has not been started sees."""
+        self._await_gpus(DOCTOR_GPU_SECONDS)
         return self._sampler.sample(self._backend.inventory())
 
     def start(self, *other_jobs: Job) -> None:
         """`other_jobs` run already; /healthz answers for them too."""
+        self._await_gpus(START_GPU_SECONDS)
         for job in self.jobs:
             job.start()
         self._jobs += other_jobs
@@ -110,7 +118,7 @@ class Agent:
             self._state_file.flush(max(0.1, deadline - time.monotonic()))
         if self._recorder:
             self._recorder.flush(SHUTDOWN_SECONDS / 4)
-        for job in self._backend.jobs:
+        for job in (*self._backend.jobs, *self._gpus.jobs):
             job.stop()
 
     def _record(self) -> Recorder:
@@ -144,6 +152,27 @@ class Agent:
         self._reporters.append(backend.report)
         self._jobs.append(sizer.job)
         return backend, sizer
+
+    def _watch_gpus(self) -> Gpus:
+        settings, backend = self._settings, self._backend
+        sources = gpu_sources(settings.proc_root, settings.sys_root, self._memory, self._clock) if settings.gpu else []
+        watches = [
+            GpuWatch(
+                source,
+                self._policy,
+                settings.memory_watchdog_interval,
+                # A pod's new process is known by its cgroup.
+                on_new_client=backend.rescan if isinstance(backend, HostBackend) else lambda: None,
+                on_change=lambda: self._watchdog.step_now() if self._watchdog else None,
+                clock=self._clock,
+            )
+            for source in sources
+        ]
+        return Gpus(watches)
+
+    def _await_gpus(self, seconds: float) -> None:
+        self._sampler.poll()  # memory that nothing explains is one sign of a GPU
+        self._gpus.await_first_reading(seconds)
 
     def _nudge(self) -> None:
         if self._watchdog:

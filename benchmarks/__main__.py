@@ -15,6 +15,7 @@ PARTS = {
     "host_latency": "from a crossing to the victim's exit, beside earlyoom",
     "cluster_latency": "from a crossing to an accepted eviction",
     "cost": "CPU and RSS on a full node, and on ten times that",
+    "gpu": "the cost of 8 GPUs, and from a crossing on one to the victim's exit",
     "api_load": "requests and bytes, in a small cluster and a large one",
     "capacity": "the `capacity` and `qos` commands",
     "cluster_status": "the `status` command across a cluster",

@@ -6,6 +6,7 @@ from hypothesis import settings
 from agent.kube.api import path
 from tests.rig.agent import QUICK, RunningAgent
 from tests.rig.cluster import Cluster
+from tests.rig.gpus import Nvidia
 from tests.rig.host import Host
 from tests.rig.node import CRD, CRD_NAME, Node
 
@@ -59,6 +60,11 @@ def host(tmp_path):
     host = Host(tmp_path)
     yield host
     host.close()
+
+
+@pytest.fixture
+def nvidia(tmp_path):
+    return Nvidia(tmp_path / "nvidia")
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
 from agent.common.errors import UserError
+from agent.common.quantity import Threshold
 from agent.policy.config import Policy
 from agent.records.reading import read_record
 from agent.records.replay import replay
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _with_given_settings(recorded: Policy, args: argparse.Namespace) -> Policy:
     # A threshold that is given must agree with the other one as recorded, not with its default.
-    thresholds = {name: getattr(recorded, name) for name in ("memory_pressure_warning", "memory_pressure_critical")}
+    thresholds = {name: value for name in _RULES if isinstance(value := getattr(recorded, name), Threshold)}
     exact = {name: f"{level.size_bytes}B" if level.share is None else level.share for name, level in thresholds.items()}
     settings = load_settings(args, defaults=exact)
     return replace(recorded, **{name: getattr(settings, name) for name in _RULES & settings.model_fields_set})

@@ -36,6 +36,8 @@ class Job:
         self._stuck_after_seconds = stuck_after_seconds
         self._stuck_at = math.inf
         self._retry_after_seconds = 0.0
+        self._turns_begun = self._turns_done = 0
+        self._turned = threading.Condition()
         self._woken = threading.Event()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -43,8 +45,16 @@ class Job:
     def wake(self) -> None:
         self._woken.set()
 
+    def wait_for_turn(self, seconds: float) -> None:
+        """Wakes it, and waits that long at most for a turn that begins after this call."""
+        wanted = self._turns_begun + 1
+        self.wake()
+        with self._turned:
+            self._turned.wait_for(lambda: self._turns_done >= wanted or not self._thread.ident, seconds)
+
     def turn(self) -> float:
         self._woken.clear()
+        self._turns_begun += 1
         self._retry_after_seconds = 0.0
         self._stuck_at = time.monotonic() + self._stuck_after_seconds
         try:
@@ -57,6 +67,9 @@ class Job:
             return backoff_seconds(self.failures, random.random())
         finally:
             self._stuck_at = math.inf
+            with self._turned:
+                self._turns_done = self._turns_begun
+                self._turned.notify_all()
         if self.failures:
             log.info("recovered", job=self.name, message=f"{self.name} works again")
         self.failures = 0

@@ -9,7 +9,7 @@ from typing import TypeVar
 from agent.common.errors import UserError, did_you_mean
 from agent.common.quantity import parse_bytes
 from agent.common.types import Json
-from agent.declared.words import parse_flag, parse_priority, parse_runtime
+from agent.declared.words import parse_flag, parse_gpu_limit, parse_priority, parse_runtime
 from agent.policy.workload import SHARED_DAEMONS, Priority, Workload
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ SERVICE_LABEL = "inference.llmkube.dev/service"
 MANAGED_LABEL = PREFIX + "managed"
 HOLD_LABEL = PREFIX + "hold"
 AGENT_LABEL = ("app.kubernetes.io/name", "llmkube-watchdog")
-ANNOTATIONS = ("priority", "eviction-protection", "runtime", "device-memory")
+ANNOTATIONS = ("priority", "eviction-protection", "runtime", "device-memory", "gpu-memory-limit")
 
 _SHARED_DAEMON = re.compile(rf"(?:^|[/\s])({'|'.join(SHARED_DAEMONS)})(?=$|[/:@\s])")
 
@@ -59,6 +59,8 @@ def with_policy(workload: Workload, pod: Json, service: Json | None) -> tuple[Wo
     protected = annotated.read("eviction-protection", parse_flag)
     runtime = annotated.read("runtime", parse_runtime)
     device_bytes = annotated.read("device-memory", parse_bytes, protects=False)
+    gpu_limit = annotated.read("gpu-memory-limit", parse_gpu_limit, protects=False) or 0
+    is_gpu_limit_binding = True
     sources = [annotated]
     if service_name(pod):
         # Whoever may edit the pod need not own the service, so its annotations can protect it and never expose it.
@@ -72,6 +74,9 @@ def with_policy(workload: Workload, pod: Json, service: Json | None) -> tuple[Wo
         if service and runtime and runtime != own_runtime:
             annotated.doubt(f"its annotation says that it runs {runtime}, and its InferenceService {own_runtime}")
         runtime = own_runtime
+        own_gpu_limit = spec.read("gpuSharing", _gpu_sharing_limit, protects=False) or 0
+        gpu_limit = max(gpu_limit, own_gpu_limit)
+        is_gpu_limit_binding = bool(own_gpu_limit)
     is_doubtful = any(source.is_doubtful for source in sources)
     workload = replace(
         workload,
@@ -81,6 +86,8 @@ def with_policy(workload: Workload, pod: Json, service: Json | None) -> tuple[Wo
         protected=bool(protected) or is_doubtful or is_never_a_victim(pod),
         runtime=runtime or _shared_daemon(pod),
         device_bytes=device_bytes or 0,
+        gpu_limit_bytes=gpu_limit,
+        is_gpu_limit_binding=is_gpu_limit_binding,
         policy_known=service is not None or not service_name(pod),
         grace_seconds=math.ceil(pod["spec"].get("terminationGracePeriodSeconds", 30)),
     )
@@ -117,6 +124,11 @@ def _annotations(pod: Json) -> Json:
     """The watchdog's own, without their prefix."""
     annotations = {key.lower(): value for key, value in (pod["metadata"].get("annotations") or {}).items()}
     return {key.removeprefix(PREFIX): value for key, value in annotations.items() if key.startswith(PREFIX)}
+
+
+def _gpu_sharing_limit(sharing: object) -> int:
+    gib = sharing.get("memoryLimitGiB") if isinstance(sharing, dict) else None
+    return parse_bytes(f"{gib}Gi") if gib else 0
 
 
 def _priority(value: object) -> Priority | None:

@@ -1,6 +1,7 @@
-"""Priorities, switches and runtimes as people write them."""
+"""Priorities, switches, runtimes and budgets as people write them."""
 
 from agent.common.errors import UserError
+from agent.common.quantity import MIB, parse_bytes
 from agent.policy.workload import Priority
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -24,3 +25,11 @@ def parse_flag(value: object) -> bool:
 def parse_runtime(value: object) -> str:
     name = str(value).strip().lower()
     return _RUNTIME_SPELLINGS.get(name, name)
+
+
+def parse_gpu_limit(value: object) -> int:
+    """0 is none. A bare `24` would be 24 bytes, which every model exceeds."""
+    size = parse_bytes(value)
+    if 0 < size < MIB:
+        raise UserError(f"{str(value).strip()!r} is {size} bytes; give it a unit, such as Gi")
+    return size

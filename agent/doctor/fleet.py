@@ -5,9 +5,12 @@ from dataclasses import replace
 
 from agent.common.types import Json
 from agent.doctor.finding import Finding, Verdict
+from agent.doctor.gpus import check_gpus
 from agent.doctor.nodes import check_node
 from agent.kube.agents import for_each_node
 from agent.kube.api import Api
+from agent.policy.config import Mode
+from agent.policy.snapshot import HOST, PODS
 
 MAX_NAMED = 3
 _IN_POD = "run `llmkube-watchdog doctor` in its pod with `kubectl exec`"
@@ -33,7 +36,11 @@ def _check_agent(api: Api, row: Json) -> list[Finding]:
     findings = findings or [Finding("agent", Verdict.OK, "it answers, and is ready")]
     if not any(workload["spared"] is None for workload in status["workloads"]) or len(status["workloads"]) < 2:
         findings.append(Finding("workloads", Verdict.WARN, "none that could be evicted", "see `status --node NODE`"))
-    limits = [(limit["total_bytes"], limit["critical_bytes"]) for limit in status["limits"]]
+    limits = [
+        (limit["total_bytes"], limit["critical_bytes"]) for limit in status["limits"] if limit["name"] in (HOST, PODS)
+    ]
+    # Where the settings need a GPU that is unknown, that is among the problems already.
+    findings += check_gpus(status.get("gpus", []), Mode.KUBERNETES, is_needed=False)
     return [*findings, *check_node(api, row["node"], limits, status["eviction"] == "on")]
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from agent.common.errors import UserError
 from agent.doctor.finding import Finding, Verdict
+from agent.doctor.gpus import check_gpus
 from agent.doctor.machine import check_cgroups, check_folders, check_memory, check_port
 from agent.doctor.workloads import check_workloads
 from agent.policy.config import Mode
 from agent.policy.snapshot import Snapshot
+from agent.report.status import gpu_status
 from agent.settings import Settings
 from agent.wiring import Agent
 
@@ -35,13 +37,15 @@ def _in_cluster(settings: Settings) -> Iterator[Finding]:
     yield from check_access(api, settings.kube_options(), policy.may_act)
     snapshot = _sample(settings)
     yield from _check_view(snapshot, settings)
-    sizes = [limit.total_bytes for limit in snapshot.memory.limits]
+    sizes = [limit.total_bytes for limit in snapshot.memory.limits if not limit.is_gpu]
     limits = [(size, policy.memory_pressure_critical.of(size)) for size in sizes]
     yield from check_node(api, settings.node_name, limits, policy.may_act)
 
 
 def _check_view(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
     yield from check_memory(snapshot.memory, settings)
+    gpus = [gpu_status(gpu) for gpu in snapshot.memory.gpus]
+    yield from check_gpus(gpus, settings.mode, settings.policy().defends_gpus)
     yield from check_workloads(snapshot, settings)
 
 

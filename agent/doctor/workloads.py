@@ -6,14 +6,16 @@ from dataclasses import replace
 from agent.declared.pods import MANAGED_LABEL
 from agent.doctor.finding import Finding, Verdict, fail_if
 from agent.policy.config import Mode, Policy
+from agent.policy.decide import choose
 from agent.policy.guard import guard
 from agent.policy.ledger import Ledger
 from agent.policy.level import watched_limits
-from agent.policy.reasons import Skip
-from agent.policy.selector import select
+from agent.policy.reasons import Skip, Trigger
+from agent.policy.selector import Choice
 from agent.policy.snapshot import Snapshot
+from agent.policy.trigger import Shortage
 from agent.report.explain import SKIPS
-from agent.report.health import notes, unmatched_entries, unstoppable
+from agent.report.health import notes, unknown_gpus, unmatched_entries, unstoppable
 from agent.settings import Settings
 
 _IF_EMPTY = {
@@ -25,7 +27,7 @@ _IF_BLIND = {
     Mode.KUBERNETES: "mount the host's /sys/fs/cgroup, and point --cgroup-root at it",
 }
 _FIXES = {
-    Skip.FLOOR: "this is by design: it takes two workloads for one to be evicted",
+    Skip.FLOOR: "this is by design: it takes two workloads for one to be evicted, unless --last-resort is set",
     Skip.RUNTIME_INELIGIBLE: "add a runtime to --evictable-runtimes",
     Skip.ALL_PROTECTED: "take evictionProtection off a workload that can be spared",
     Skip.WITHIN_REQUEST: "lower a request, or turn --respect-requests off",
@@ -61,8 +63,9 @@ def _check_choice(snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
     if not limits:
         return
     # The guard's answer on a calm node says little of its answer at Critical, so it is asked apart.
-    willing = replace(policy, eviction_enabled=True, dry_run=False, friendly_fire_guard=0)
-    choice, count = select(limits, Ledger(), snapshot, willing), f"{len(snapshot.workloads)} managed"
+    willing = replace(policy, eviction_enabled=True, dry_run=False, friendly_fire_guard=0, enforce_gpu_limits=False)
+    answer = choose([Shortage(Trigger.CRITICAL, limit) for limit in limits], Ledger(), snapshot, willing)
+    choice, count = answer.choice if answer else Choice(), f"{len(snapshot.workloads)} managed"
     if choice.skip:
         fix = _FIXES.get(choice.skip, "see `status`")
         yield Finding("workloads", Verdict.WARN, f"{count}, and none could be evicted: {SKIPS[choice.skip]}", fix)
@@ -80,7 +83,7 @@ def _check_notes(snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
     for note in notes(snapshot, Ledger(), policy):
         if note in unmatched:
             yield Finding("workloads", Verdict.WARN, note, "if it is running, compare its `match` with `ps -eo args`")
-        elif note not in denied:
+        elif note not in (*denied, *unknown_gpus(snapshot)):
             yield Finding("workloads", Verdict.WARN, note, "correct what it names; `status` shows the policy in force")
     for problem in denied:
         fix = "run the agent as that user, or with CAP_KILL, in the host's PID namespace"

@@ -27,11 +27,12 @@ def encode_hold(block: Block, attempt: Attempt | None) -> str:
         hold=stored.hold,
         bystanders=stored.bystanders,
         in_place_of=stored.in_place_of,
+        trigger=stored.trigger,
+        limit=stored.limit,
     )
     if attempt:
         going_on = StoredAttempt.of(attempt)
         entry.grace_seconds = going_on.grace_seconds
-        entry.trigger = going_on.trigger
         entry.stage = going_on.stage
         entry.answered_at = going_on.waiting_since
     return encode({"version": VERSION, "eviction": entry})

@@ -8,8 +8,8 @@ from agent.policy.ledger import Attempt, Block, Eviction, Ledger, Refusal, Relea
 from agent.policy.outcome import Hold, Result
 from agent.policy.reasons import Trigger, Wait
 
-StoredTrigger = Literal["critical", "forecast", "thrashing", "respawn", "resume"]
-StoredWait = Literal["victim", "reading", "normal", "room", "headroom"]
+StoredTrigger = Literal["critical", "forecast", "thrashing", "last_resort", "gpu_limit", "respawn", "resume"]
+StoredWait = Literal["victim", "reading", "normal", "room", "headroom", "gpu_limit"]
 StoredResult = Literal["accepted", "unknown", "cancelled", "pdb_blocked", "denied", "failed"]
 
 
@@ -37,6 +37,7 @@ class StoredAttempt:
     stage: Literal["requested", "unsure", "stopping", "overdue"]
     waiting_since: float
     adopted: bool
+    limit: str = ""
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:
@@ -49,6 +50,7 @@ class StoredAttempt:
             stage=attempt.stage.value,
             waiting_since=attempt.waiting_since,
             adopted=attempt.adopted,
+            limit=attempt.limit,
         )
 
     def load(self) -> Attempt:
@@ -61,6 +63,7 @@ class StoredAttempt:
             stage=Stage(self.stage),
             waiting_since=self.waiting_since,
             adopted=self.adopted,
+            limit=self.limit,
         )
 
 
@@ -100,6 +103,8 @@ class StoredBlock:
     bystanders: tuple[str, ...]
     normal_since: float | None = None
     in_place_of: str = ""
+    limit: str = ""
+    trigger: StoredTrigger = "critical"
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -114,6 +119,8 @@ class StoredBlock:
             bystanders=block.bystanders,
             normal_since=block.normal_since,
             in_place_of=block.in_place_of,
+            limit=block.limit,
+            trigger=block.trigger.value,
         )
 
     def load(self) -> Block:
@@ -128,6 +135,8 @@ class StoredBlock:
             bystanders=self.bystanders,
             normal_since=self.normal_since,
             in_place_of=self.in_place_of,
+            limit=self.limit,
+            trigger=Trigger(self.trigger),
         )
 
 
@@ -157,6 +166,7 @@ class StoredEviction:
     hold: StoredHold
     adopted: bool
     forgotten: bool
+    limit: str = ""
 
     @classmethod
     def of(cls, eviction: Eviction) -> Self:
@@ -168,6 +178,7 @@ class StoredEviction:
             hold=StoredHold.of(eviction.hold),
             adopted=eviction.adopted,
             forgotten=eviction.forgotten,
+            limit=eviction.limit,
         )
 
     def load(self) -> Eviction:
@@ -179,6 +190,7 @@ class StoredEviction:
             hold=self.hold.load(),
             adopted=self.adopted,
             forgotten=self.forgotten,
+            limit=self.limit,
         )
 
 

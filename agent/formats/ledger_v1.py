@@ -31,7 +31,9 @@ class EvictionV1:
     adopted: bool = False
     hold: StoredHold = field(default_factory=StoredHold)
     bystanders: tuple[str, ...] = ()
-    in_place_of: str = ""  # only holds have it
+    # Only holds have these.
+    in_place_of: str = ""
+    limit: str = ""
 
     def attempt(self) -> StoredAttempt | None:
         if self.stage == "done":
@@ -43,6 +45,7 @@ class EvictionV1:
             trigger=self.trigger,
             grace_seconds=self.grace_seconds,
             stage=self.stage,
+            limit=self.limit,
             waiting_since=self.answered_at,
             adopted=self.adopted,
         )
@@ -60,6 +63,8 @@ class EvictionV1:
             enforced_since=self.at,
             bystanders=self.bystanders,
             in_place_of=self.in_place_of,
+            trigger=self.trigger,
+            limit=self.limit,
         )
 
     def eviction(self) -> StoredEviction | None:

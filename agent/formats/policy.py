@@ -37,6 +37,10 @@ class StoredPolicy:
     evict_ahead: bool
     evict_on_thrashing: bool
     respect_requests: bool
+    gpu_memory_warning: StoredThreshold | None = None
+    gpu_memory_critical: StoredThreshold | None = None
+    last_resort: StoredThreshold | None = None
+    enforce_gpu_limits: bool = False
 
     @classmethod
     def of(cls, policy: Policy) -> Self:
@@ -56,6 +60,10 @@ class StoredPolicy:
             evict_ahead=policy.evict_ahead,
             evict_on_thrashing=policy.evict_on_thrashing,
             respect_requests=policy.respect_requests,
+            gpu_memory_warning=StoredThreshold.of(policy.gpu_memory_warning) if policy.gpu_memory_warning else None,
+            gpu_memory_critical=StoredThreshold.of(policy.gpu_memory_critical) if policy.gpu_memory_critical else None,
+            last_resort=StoredThreshold.of(policy.last_resort) if policy.last_resort else None,
+            enforce_gpu_limits=policy.enforce_gpu_limits,
         )
 
     def load(self) -> Policy:
@@ -75,4 +83,8 @@ class StoredPolicy:
             evict_ahead=self.evict_ahead,
             evict_on_thrashing=self.evict_on_thrashing,
             respect_requests=self.respect_requests,
+            gpu_memory_warning=self.gpu_memory_warning.load() if self.gpu_memory_warning else None,
+            gpu_memory_critical=self.gpu_memory_critical.load() if self.gpu_memory_critical else None,
+            last_resort=self.last_resort.load() if self.last_resort else None,
+            enforce_gpu_limits=self.enforce_gpu_limits,
         )

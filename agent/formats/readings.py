@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from agent.formats.gpu import StoredGpu
 from agent.policy.level import Level, Pressure
 from agent.policy.snapshot import Limit, Memory, Stall, UnreadableLimit, kind_of
 
@@ -57,6 +58,7 @@ class StoredMemory:
     stall: StoredStall | None = None
     failure: str = ""
     unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by limit
+    gpus: list[StoredGpu] = field(default_factory=list)
 
     @classmethod
     def of(cls, memory: Memory) -> Self:
@@ -66,6 +68,7 @@ class StoredMemory:
             stall=StoredStall.of(memory.stall) if memory.stall else None,
             failure=memory.failure,
             unreadable={limit.name: limit.cause for limit in memory.unreadable},
+            gpus=[StoredGpu.of(gpu) for gpu in memory.gpus],
         )
 
     def load(self) -> Memory:
@@ -75,6 +78,7 @@ class StoredMemory:
             stall=self.stall.load() if self.stall else None,
             failure=self.failure,
             unreadable=tuple(UnreadableLimit(name, cause) for name, cause in self.unreadable.items()),
+            gpus=tuple(gpu.load() for gpu in self.gpus),
         )
 
 

@@ -12,6 +12,7 @@ class StoredSize:
     mapped_bytes: int = 0
     rss_bytes: int | None = None
     device_bytes: int | None = None  # absent in version 1, which counted all that was declared
+    gpu_bytes: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def of(cls, size: Size) -> Self:
@@ -20,6 +21,7 @@ class StoredSize:
             mapped_bytes=size.mapped_bytes,
             rss_bytes=size.rss_bytes,
             device_bytes=size.device_bytes,
+            gpu_bytes=size.gpu_bytes,
         )
 
     def load(self, declared_device_bytes: int) -> Size:
@@ -28,6 +30,7 @@ class StoredSize:
             mapped_bytes=self.mapped_bytes,
             rss_bytes=self.rss_bytes,
             device_bytes=declared_device_bytes if self.device_bytes is None else self.device_bytes,
+            gpu_bytes=self.gpu_bytes,
         )
 
 
@@ -58,6 +61,8 @@ class StoredWorkload:
     member_keys: tuple[str, ...] = ()
     unstoppable: str = ""
     model_digest: str = ""
+    gpu_limit_bytes: int = 0
+    is_gpu_limit_binding: bool = True
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
@@ -87,6 +92,8 @@ class StoredWorkload:
             member_keys=workload.member_keys,
             unstoppable=workload.unstoppable,
             model_digest=workload.model_digest,
+            gpu_limit_bytes=workload.gpu_limit_bytes,
+            is_gpu_limit_binding=workload.is_gpu_limit_binding,
         )
 
     def load(self) -> Workload:
@@ -116,4 +123,6 @@ class StoredWorkload:
             member_keys=self.member_keys,
             unstoppable=self.unstoppable,
             model_digest=self.model_digest,
+            gpu_limit_bytes=self.gpu_limit_bytes,
+            is_gpu_limit_binding=self.is_gpu_limit_binding,
         )

@@ -7,7 +7,6 @@ from dataclasses import replace
 from agent.common.jobs import Clock, Job
 from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.scanner import Scanner
-from agent.host.signals import is_alive
 from agent.host.sizes import TreeSizes
 from agent.host.stopper import Stopper
 from agent.host.trees import Tree
@@ -61,6 +60,10 @@ class HostBackend:
     def jobs(self) -> list[Job]:
         return [self._scan_job, self._stopper.job, self._requests.job]
 
+    def rescan(self) -> None:
+        """Waits for it, for half a second at most."""
+        self._scan_job.wait_for_turn(ALERT_SCAN_SECONDS)
+
     def inventory(self) -> Inventory:
         stopping = self._stopper.stopping()
         leaving = {process.pid for tree in stopping for process in tree.processes}
@@ -91,7 +94,7 @@ class HostBackend:
         tree = self._scanner.reread(known) if known else None
         if not tree or _policy_of(tree.workload) != _policy_of(victim):
             if known:
-                self._rescan(known)
+                self._doubt(known)
             return Outcome(attempt.id, Result.CANCELLED, "it has exited or changed")
         if not is_still_needed():
             return Outcome(attempt.id, Result.CANCELLED, "memory has recovered")
@@ -110,12 +113,12 @@ class HostBackend:
             self._scan_job.wake()
 
     def _runs(self, tree: Tree) -> bool:
-        if is_alive(tree.members[0].process):
+        if tree.members[0].is_alive:
             return True
-        self._rescan(tree)
-        return self._scanner.outlives_its_root(tree) and any(map(is_alive, tree.processes))
+        self._doubt(tree)
+        return self._scanner.outlives_its_root(tree) and any(member.is_alive for member in tree.members)
 
-    def _rescan(self, tree: Tree) -> None:
+    def _doubt(self, tree: Tree) -> None:
         self._scanner.doubt(tree)
         self._scan_job.wake()
 

@@ -25,6 +25,7 @@ class Entry:
     protected: bool = False
     runtime: str = ""
     device_bytes: int = 0
+    gpu_limit_bytes: int = 0
 
     @property
     def group(self) -> str:

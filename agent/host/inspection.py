@@ -13,7 +13,7 @@ from agent.host.matching import Match, classify
 from agent.host.signals import why_unsignallable
 from agent.node.cgroups import cgroup_of
 from agent.node.commands import Argv, is_python, runtime_of, worker_runtime_of
-from agent.node.processes import UNREADABLE, Origin, origin_of
+from agent.node.processes import UNREADABLE, Origin, origin_of, process_key
 from agent.policy.workload import Workload
 
 
@@ -27,7 +27,18 @@ class ProcessInfo:
 
     @property
     def key(self) -> str:
-        return f"{self.process.pid}@{self.origin.seconds_after_boot:.2f}"
+        return process_key(self.process.pid, self.origin)
+
+    @property
+    def is_alive(self) -> bool:
+        """One that cannot be read just now counts as alive."""
+        try:
+            now = origin_of(self.process.pid)
+        except psutil.NoSuchProcess:
+            return False
+        except UNREADABLE:
+            return True
+        return now.seconds_after_boot == self.origin.seconds_after_boot and not now.is_zombie
 
     @property
     def workload(self) -> Workload | None:
@@ -49,7 +60,7 @@ class Inspector:
         if pid in self._own_line:
             return None
         process = psutil.Process(pid)
-        origin = origin_of(process)
+        origin = origin_of(pid)
         if origin.is_zombie:
             return None
         argv = _argv(process)

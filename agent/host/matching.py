@@ -46,6 +46,7 @@ def classify(argv: Argv, entries: Sequence[Entry], discover: bool) -> Match | No
         protected=any(entry.protected for entry in applying),
         runtime=(exact[0].runtime if exact else "") or runtime,
         device_bytes=applying[0].device_bytes,
+        gpu_limit_bytes=max((entry.gpu_limit_bytes for entry in exact), default=0),
     )
     return Match(workload, exact, near)
 

@@ -7,16 +7,6 @@ import psutil
 from agent.node.processes import UNREADABLE, origin_of
 
 
-def is_alive(process: psutil.Process) -> bool:
-    """The first thread of a large process turns zombie seconds before the last has given the memory back."""
-    try:
-        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
-    except psutil.NoSuchProcess:
-        return False
-    except UNREADABLE:
-        return True
-
-
 def send(process: psutil.Process, signal: int) -> None:
     """Raises PermissionError if it is not ours to signal. psutil checks that the PID has not been reused."""
     if not _is_in_our_namespace(process):
@@ -48,5 +38,5 @@ def _is_in_our_namespace(process: psutil.Process) -> bool:
 
 def _start(process: psutil.Process, proc_root: str) -> float | None:
     with suppress(*UNREADABLE):
-        return origin_of(process, proc_root).seconds_after_boot
+        return origin_of(process.pid, proc_root).seconds_after_boot
     return None

@@ -10,7 +10,7 @@ import psutil
 
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.host.scanner import Scanner
-from agent.host.signals import is_alive, send
+from agent.host.signals import send
 from agent.host.trees import Tree
 from agent.policy.forecast import is_out_of_time
 from agent.policy.snapshot import Memory
@@ -60,7 +60,7 @@ class Stopper:
 
     def _follow_one(self, stop: _Stop) -> float:
         key = stop.tree.workload.key
-        tree = stop.tree.with_members(member for member in stop.tree.members if is_alive(member.process))
+        tree = stop.tree.with_members(member for member in stop.tree.members if member.is_alive)
         if not tree.members:
             with self._lock:
                 del self._stops[key]

@@ -72,7 +72,8 @@ def _read_again(api: Api, workloads: Workloads, victim: Workload) -> tuple[Json,
     now = workloads.describe(pod, service)[0]
     if not now.policy_known:
         raise _Stop(Result.DENIED, "its InferenceService does not exist")
-    if now.protected or (now.priority, now.runtime or victim.runtime) != (victim.priority, victim.runtime):
+    was = (victim.priority, victim.runtime, victim.gpu_limit_bytes)
+    if now.protected or (now.priority, now.runtime or victim.runtime, now.gpu_limit_bytes) != was:
         raise _Stop(Result.CANCELLED, "its policy has changed")
     return pod, service
 

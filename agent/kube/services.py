@@ -84,4 +84,6 @@ class Services:
 def _slim(service: Json) -> Json:
     service["metadata"].pop("annotations", None)
     spec = service.get("spec") or {}
-    return service | {"spec": {key: spec.get(key) for key in ("priority", "evictionProtection", "runtime")}}
+    return service | {
+        "spec": {key: spec.get(key) for key in ("priority", "evictionProtection", "runtime", "gpuSharing")}
+    }

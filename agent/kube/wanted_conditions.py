@@ -7,7 +7,7 @@ from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Block
 from agent.policy.level import Level
-from agent.report.explain import explain_level, explain_wait
+from agent.report.explain import explain_gpu, explain_level, explain_wait
 
 TYPE = "MemoryPressure"
 REASONS_BEST_FIRST = ("Normal", "NoReading", "Warning", "Critical", "Evicted")
@@ -35,7 +35,11 @@ def of_node(node: str, step: Step, policy: Policy) -> Condition:
 
 
 def of_block(node: str, block: Block) -> Condition:
-    message = f"Pod {block.victim.instance} was evicted from node {node}; its block waits for {explain_wait(block)}"
+    gpu = explain_gpu(block.limit)
+    cause = f" to free memory{gpu}" if gpu else ""
+    message = (
+        f"Pod {block.victim.instance} was evicted from node {node}{cause}; its block waits for {explain_wait(block)}"
+    )
     return Condition("True", "Evicted", message)
 
 

@@ -20,7 +20,7 @@ def read(path: str) -> bytes | None:
                 content += chunk
         finally:
             os.close(descriptor)
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, ProcessLookupError):
         return None
     except OSError as error:
         raise ReadError(f"cannot read {path}: {error.strerror}") from None

@@ -10,10 +10,11 @@ from agent.common.quantity import KIB
 from agent.node.files import ReadError, Table, mapped_file_bytes, read
 from agent.policy.snapshot import HOST, Limit
 
-# Every use of memory that the kernel accounts for. A GPU driver's share of unified memory is in none of them.
+# Every use of memory that the kernel accounts for. A GPU driver's share of unified memory is in none of them, but for
+# GPUReclaim, a pool of pages that the driver gives back on demand.
 _EXPLAINED = (
     "MemFree AnonPages Cached Buffers SwapCached SReclaimable SUnreclaim KernelStack PageTables SecPageTables "
-    "Percpu VmallocUsed Zswap"
+    "Percpu VmallocUsed Zswap GPUReclaim"
 )
 _MEMINFO = Table(
     "MemTotal MemAvailable",
@@ -55,7 +56,7 @@ class HostMemory:
             raise ReadError(f"{self._meminfo} shows no usable memory")
         # ZFS gives its cache back down to c_min, and MemAvailable does not know.
         arc = _ARCSTATS.read(self._arcstats) or {"size": 0, "c_min": 0}
-        available = min(total, kib["MemAvailable"] * KIB + max(0, arc["size"] - arc["c_min"]))
+        available = min(total, (kib["MemAvailable"] + kib["GPUReclaim"]) * KIB + max(0, arc["size"] - arc["c_min"]))
         cache = kib["Active(file)"] + kib["Inactive(file)"]
         mapped = mapped_file_bytes(cache=cache, mapped=kib["Mapped"], shared=kib["Shmem"], locked=kib["Unevictable"])
         explained = sum(kib[key] for key in _EXPLAINED.split()) * KIB + arc["size"]

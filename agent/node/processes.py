@@ -1,6 +1,7 @@
 """A table of the host's processes that is cheap to keep fresh."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
@@ -19,21 +20,34 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Origin(NamedTuple):
+    name: str
     parent: int
     process_group: int
     seconds_after_boot: float
     is_zombie: bool
 
 
-def origin_of(process: psutil.Process, proc_root: str = "") -> Origin:
-    """On Linux from one read, where psutil would make five."""
+def origin_of(pid: int, proc_root: str = "") -> Origin:
+    """On Linux from one read, where psutil would make five. Raises one of UNREADABLE."""
     if not psutil.LINUX:
+        process = psutil.Process(pid)
         started = process.create_time() - psutil.boot_time()
-        return Origin(process.ppid(), os.getpgid(process.pid), started, process.status() == psutil.STATUS_ZOMBIE)
-    # The fields after the name, which may itself hold spaces and brackets. See proc_pid_stat(5).
-    fields = (read(f"{proc_root or psutil.PROCFS_PATH}/{process.pid}/stat") or b"").rpartition(b")")[2].split()
-    is_zombie = fields[0] == b"Z" and int(fields[17]) <= 1  # other threads may outlive the first
-    return Origin(int(fields[1]), int(fields[2]), int(fields[19]) / _TICKS_PER_SECOND, is_zombie)
+        return Origin(
+            process.name(), process.ppid(), os.getpgid(pid), started, process.status() == psutil.STATUS_ZOMBIE
+        )
+    if (stat := read(f"{proc_root or psutil.PROCFS_PATH}/{pid}/stat")) is None:
+        raise psutil.NoSuchProcess(pid)
+    # The name may itself hold spaces and brackets. See proc_pid_stat(5) for the fields after it.
+    before, _, after = stat.rpartition(b")")
+    name, fields = sys.intern(os.fsdecode(before.partition(b"(")[2])), after.split()
+    # The first thread of a large process turns zombie seconds before the last has given the memory back.
+    is_zombie = fields[0] == b"Z" and int(fields[17]) <= 1
+    return Origin(name, int(fields[1]), int(fields[2]), int(fields[19]) / _TICKS_PER_SECOND, is_zombie)
+
+
+def process_key(pid: int, origin: Origin) -> str:
+    """Unlike its PID, it is never another's."""
+    return f"{pid}@{origin.seconds_after_boot:.2f}"
 
 
 class ProcessTable(Generic[T]):

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from agent.policy.config import Mode, Policy, RespawnPolicy
-from agent.policy.history import is_repeat
+from agent.policy.history import REPEAT_SECONDS, is_repeat
 from agent.policy.ledger import Attempt, Block, Ledger, Release
-from agent.policy.level import Level, Pressure, has_lasted, reading, watched_limits
+from agent.policy.level import Level, Pressure, has_lasted, reading, warning_bytes, watched_limits
 from agent.policy.outcome import Outcome
-from agent.policy.reasons import Wait
-from agent.policy.snapshot import Snapshot
+from agent.policy.reasons import Trigger, Wait
+from agent.policy.snapshot import LimitKind, Snapshot, gpu_limit_name
 from agent.policy.usage import held_bytes, limits_of, may_hold
 from agent.policy.workload import Workload
 
@@ -27,6 +27,8 @@ def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
         id=attempt.id,
         victim=victim,
         at=attempt.at,
+        trigger=attempt.trigger,
+        limit=attempt.limit,
         repeat=is_repeat(ledger, victim, attempt.at),
         enforced_since=attempt.at,
         bystanders=tuple(sorted(other.key for other in others)),
@@ -89,14 +91,17 @@ def review_blocks(
     return tuple(staying), tuple(releases.values())
 
 
-def _is_unknown(block: Block, pressure: Pressure, snapshot: Snapshot) -> bool:
+def _is_unknown(block: Block, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> bool:
+    listed = {gpu_limit_name(gpu.index) for gpu in snapshot.memory.gpus}
+    if policy.watches_gpus and block.limit.startswith(LimitKind.GPU) and block.limit not in listed:
+        return True  # its driver has yet to give a first answer
     return not pressure.known or any(may_hold(block.victim, limit.name) for limit in snapshot.memory.unreadable)
 
 
 def _normal_since(block: Block, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> float | None:
     """A shortage elsewhere, such as in another container, is no reason to keep the victim away."""
     own = reading(replace(snapshot.memory, limits=tuple(limits_of(block.victim, snapshot.memory.limits))), policy)
-    if _is_unknown(block, pressure, snapshot) or (own and own[0] > Level.NORMAL):
+    if _is_unknown(block, pressure, snapshot, policy) or (own and own[0] > Level.NORMAL):
         return None
     return next(since for since in (block.normal_since, pressure.normal_since, snapshot.at) if since is not None)
 
@@ -104,20 +109,22 @@ def _normal_since(block: Block, pressure: Pressure, snapshot: Snapshot, policy: 
 def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> Wait | None:
     if any(attempt.in_flight and attempt.victim.key == block.victim.key for attempt in ledger.attempts):
         return Wait.VICTIM
-    if _is_unknown(block, pressure, snapshot) or snapshot.inventory.stale:
+    if _is_unknown(block, pressure, snapshot, policy) or snapshot.inventory.stale:
         return Wait.READING
     if not has_lasted(block.normal_since, snapshot.at, policy):
         return Wait.NORMAL
     needs_no_room = block.id in snapshot.inventory.unwanted or _is_back(block, snapshot, policy)
     if policy.respawn_policy == RespawnPolicy.NORMAL or needs_no_room:
         return None
+    # There is room for it, and it would exceed its budget again, and so spend the evictions that a real shortage needs.
+    is_recent_repeat = block.repeat and snapshot.at - block.at < REPEAT_SECONDS
+    if block.trigger == Trigger.GPU_LIMIT and is_recent_repeat and policy.enforce_gpu_limits:
+        return Wait.GPU_LIMIT
     # The eviction itself brought Normal back, so ask what the workload's return would do.
-    left = [
-        (limit.available_bytes - held_bytes(block.victim, limit.name), limit.total_bytes)
-        for limit in limits_of(block.victim, watched_limits(snapshot.memory, policy))
-    ]
-    if any(available < 0 for available, _ in left):
+    limits = limits_of(block.victim, watched_limits(snapshot.memory, policy))
+    left = {limit: limit.available_bytes - held_bytes(block.victim, limit.name) for limit in limits}
+    if any(available < 0 for available in left.values()):
         return Wait.ROOM
-    if block.repeat and any(available < policy.memory_pressure_warning.of(total) for available, total in left):
+    if block.repeat and any(available < warning_bytes(limit, policy) for limit, available in left.items()):
         return Wait.HEADROOM
     return None

@@ -33,7 +33,21 @@ class Policy:
     evict_ahead: bool
     evict_on_thrashing: bool
     respect_requests: bool
+    gpu_memory_warning: Threshold | None = None
+    gpu_memory_critical: Threshold | None = None
+    enforce_gpu_limits: bool = False
+    last_resort: Threshold | None = None
 
     @property
     def may_act(self) -> bool:
         return self.eviction_enabled and not self.dry_run
+
+    @property
+    def watches_gpus(self) -> bool:
+        """Whether each discrete GPU is a limit."""
+        return bool(self.gpu_memory_warning or self.gpu_memory_critical)
+
+    @property
+    def defends_gpus(self) -> bool:
+        """Whether a GPU's reading can call for an eviction by itself."""
+        return self.watches_gpus or self.enforce_gpu_limits

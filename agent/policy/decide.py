@@ -1,6 +1,8 @@
 """One step of the watchdog, as a pure function. A record of its arguments replays it exactly."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from agent.policy.attempts import advance_attempts
 from agent.policy.blocks import new_block, review_blocks
@@ -12,9 +14,9 @@ from agent.policy.ledger import Attempt, Ledger
 from agent.policy.level import Level, Pressure, next_pressure
 from agent.policy.outcome import Outcome
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.selector import Choice, select, select_repeat_stops
-from agent.policy.snapshot import Snapshot
-from agent.policy.trigger import THRASHING_SETTLE_SECONDS, limits_under_pressure
+from agent.policy.selector import Choice, select, select_over_gpu_limit, select_repeat_stops, why_nobody
+from agent.policy.snapshot import Snapshot, gpu_limit_name
+from agent.policy.trigger import THRASHING_SETTLE_SECONDS, Shortage, shortages
 from agent.policy.workload import Workload
 
 
@@ -48,18 +50,32 @@ class Step:
     decision: Decision
 
 
+class Answer(NamedTuple):
+    """What the selector says to one reason for an eviction."""
+
+    trigger: Trigger
+    limit_name: str
+    choice: Choice
+
+
 def decide(state: State, snapshot: Snapshot, outcomes: tuple[Outcome, ...], policy: Policy) -> tuple[State, Decision]:
     pressure = next_pressure(state.pressure, snapshot.memory, snapshot.at, policy)
     ledger = _bring_up_to_date(state.ledger, pressure, snapshot, outcomes, policy)
 
     attempts = []
     for workload, why in select_repeat_stops(pressure, ledger, snapshot, policy):
-        attempts.append(_new_attempt(workload, why, snapshot, policy))
+        attempts.append(_new_attempt(workload, why, "", snapshot, policy))
         ledger = _enter(attempts[-1], ledger, snapshot)
 
-    trigger, choice = _choose(pressure, ledger, snapshot, policy)
-    if trigger and choice.victim and not choice.skip:
-        attempts.append(_new_attempt(choice.victim, trigger, snapshot, policy))
+    answer = choose(shortages(snapshot.memory, policy), ledger, snapshot, policy)
+    if not answer and not pressure.known and pressure.level == Level.CRITICAL:
+        # Losing the reading while it was Critical is reported as a skip, like any other reason to hold fire.
+        answer = Answer(Trigger.CRITICAL, "", Choice(why_nobody(snapshot, policy)))
+    if not answer:
+        return State(pressure, ledger), Decision(attempts=tuple(attempts))
+    trigger, limit_name, choice = answer
+    if choice.victim and not choice.skip:
+        attempts.append(_new_attempt(choice.victim, trigger, limit_name, snapshot, policy))
         ledger = _enter(attempts[-1], ledger, snapshot)
     return State(pressure, ledger), Decision(trigger, choice.skip, choice.victim, tuple(attempts))
 
@@ -75,17 +91,34 @@ def _bring_up_to_date(
     return replace(ledger, history=update_history(ledger, progress.accepted, snapshot, policy))
 
 
-def _choose(pressure: Pressure, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> tuple[Trigger | None, Choice]:
-    trigger, limits = limits_under_pressure(snapshot.memory, policy)
-    if not pressure.known and pressure.level == Level.CRITICAL:
-        # With no limits the selector holds fire, and so reports that the reading was lost while it was Critical.
-        trigger = Trigger.CRITICAL
-    if trigger is None or (trigger == Trigger.THRASHING and not _could_end_thrashing(ledger, snapshot)):
-        return None, Choice()
-    choice = select(limits, ledger, snapshot, policy)
-    if trigger == Trigger.FORECAST and seconds_left(limits) >= seconds_to_stop(choice.victim, policy):
-        return None, Choice()  # this victim stops fast enough to wait
-    return trigger, choice
+def choose(short: list[Shortage], ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Answer | None:
+    """The first answer that has a victim or, failing that, the one that came nearest. None if nothing calls for one."""
+    answers = []
+    for answer in _answers(short, ledger, snapshot, policy):
+        if answer.choice.can_go:
+            return answer
+        answers.append(answer)
+    # What matters most to report is why a shortage goes unrelieved.
+    return max(answers, key=lambda answer: (answer.trigger != Trigger.GPU_LIMIT, _rule_number(answer)), default=None)
+
+
+def _answers(short: list[Shortage], ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[Answer]:
+    for shortage in short:
+        trigger, limit = shortage
+        if trigger == Trigger.THRASHING and not _could_end_thrashing(ledger, snapshot):
+            continue
+        choice = select(shortage, ledger, snapshot, policy)
+        can_wait = trigger == Trigger.FORECAST and seconds_left([limit]) >= seconds_to_stop(choice.victim, policy)
+        if not can_wait:
+            yield Answer(trigger, limit.name, choice)
+    for gpu in snapshot.memory.gpus if policy.enforce_gpu_limits else ():
+        name = gpu_limit_name(gpu.index)
+        if over := select_over_gpu_limit(name, ledger, snapshot, policy):
+            yield Answer(Trigger.GPU_LIMIT, name, over)
+
+
+def _rule_number(answer: Answer) -> int:
+    return list(Skip).index(answer.choice.skip) if answer.choice.skip else len(Skip)
 
 
 def _could_end_thrashing(ledger: Ledger, snapshot: Snapshot) -> bool:
@@ -95,12 +128,13 @@ def _could_end_thrashing(ledger: Ledger, snapshot: Snapshot) -> bool:
     return not snapshot.stalled and all(snapshot.at - at >= THRASHING_SETTLE_SECONDS for at in times)
 
 
-def _new_attempt(victim: Workload, trigger: Trigger, snapshot: Snapshot, policy: Policy) -> Attempt:
+def _new_attempt(victim: Workload, trigger: Trigger, limit_name: str, snapshot: Snapshot, policy: Policy) -> Attempt:
     return Attempt(
         id=f"{victim.key}@{snapshot.at:.3f}",
         victim=victim,
         at=snapshot.at,
         trigger=trigger,
+        limit=limit_name,
         grace_seconds=grace_seconds(victim, snapshot.memory, policy),
         waiting_since=snapshot.at,
     )

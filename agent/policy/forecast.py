@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
 from agent.policy.config import Mode, Policy
-from agent.policy.level import watched_limits
+from agent.policy.level import critical_bytes, watched_limits
 from agent.policy.snapshot import Limit, Memory
 from agent.policy.usage import limits_of
 from agent.policy.workload import Workload
@@ -36,13 +36,8 @@ def fill_rate(history: Sequence[Sample], latest: Sample) -> float:
 
 
 def seconds_to_critical(memory: Memory, policy: Policy) -> float:
-    return min(
-        (
-            _seconds_until(limit, policy.memory_pressure_critical.of(limit.total_bytes))
-            for limit in watched_limits(memory, policy)
-        ),
-        default=math.inf,
-    )
+    limits = watched_limits(memory, policy)
+    return min((_seconds_until(limit, critical_bytes(limit, policy)) for limit in limits), default=math.inf)
 
 
 def seconds_left(limits: Iterable[Limit]) -> float:

@@ -15,7 +15,9 @@ RECENT_SECONDS = 300.0
 
 
 def is_budget_spent(ledger: Ledger, now: float, policy: Policy) -> bool:
-    return sum(now - eviction.at < policy.eviction_window for eviction in ledger.history) >= policy.max_evictions
+    spent = sum(now - eviction.at < policy.eviction_window for eviction in ledger.history)
+    unanswered = sum(attempt.trigger.is_eviction and not attempt.accepted for attempt in ledger.attempts)
+    return spent + unanswered >= policy.max_evictions
 
 
 def is_repeat(ledger: Ledger, workload: Workload, now: float) -> bool:
@@ -37,6 +39,7 @@ def update_history(
                 victim=attempt.victim,
                 at=attempt.at,
                 trigger=attempt.trigger,
+                limit=attempt.limit,
                 hold=holds.get(attempt.id, Hold()),
                 adopted=attempt.adopted,
             )

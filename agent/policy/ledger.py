@@ -27,6 +27,7 @@ class Attempt:
     victim: Workload
     at: float
     trigger: Trigger
+    limit: str = ""  # the name of the one that it is to relieve, if it is an eviction
     grace_seconds: float
     stage: Stage = Stage.REQUESTED
     waiting_since: float  # the request or, once there is one, the answer. Its deadline counts from here
@@ -59,6 +60,8 @@ class Block:
     id: str
     victim: Workload
     at: float
+    trigger: Trigger = Trigger.CRITICAL
+    limit: str = ""
     waiting_for: Wait = Wait.VICTIM
     repeat: bool = False  # the workload's previous eviction was less than an hour before
     hold: Hold = field(default_factory=Hold)
@@ -86,6 +89,7 @@ class Eviction:
     victim: Workload
     at: float
     trigger: Trigger
+    limit: str = ""
     hold: Hold = field(default_factory=Hold)
     adopted: bool = False  # another agent made it, and has reported it
     forgotten: bool = False  # it counts in the budget, and no longer against the workload

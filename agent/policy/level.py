@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from agent.common.quantity import format_bytes
+from agent.common.quantity import Threshold, format_bytes
 from agent.policy.config import Policy
-from agent.policy.snapshot import HOST, Limit, Memory
+from agent.policy.snapshot import HOST, Limit, LimitKind, Memory, kind_of
 
 # Every task waiting on memory for a fifth of the time. A healthy node shows well under 1%.
 THRASHING_STALL = 0.2
@@ -37,9 +37,30 @@ class Pressure:
         return self.level.title if self.known else "Unknown"
 
 
+def thresholds(limit_name: str, policy: Policy) -> tuple[Threshold, Threshold]:
+    """Warning's and Critical's. A GPU that is given only Warning's is never Critical."""
+    if kind_of(limit_name) != LimitKind.GPU:
+        return policy.memory_pressure_warning, policy.memory_pressure_critical
+    critical = policy.gpu_memory_critical or Threshold()
+    return policy.gpu_memory_warning or critical, critical
+
+
+def warning_bytes(limit: Limit, policy: Policy) -> int:
+    return thresholds(limit.name, policy)[0].of(limit.total_bytes)
+
+
+def critical_bytes(limit: Limit, policy: Policy) -> int:
+    return thresholds(limit.name, policy)[1].of(limit.total_bytes)
+
+
+def is_last_resort(limit: Limit, policy: Policy) -> bool:
+    threshold = policy.last_resort
+    return limit.name == HOST and threshold is not None and limit.available_bytes < threshold.of(limit.total_bytes)
+
+
 def misconfiguration(limit: Limit, policy: Policy) -> str:
     """Why the thresholds make no sense for this limit; empty when they do."""
-    warning, critical = policy.memory_pressure_warning, policy.memory_pressure_critical
+    warning, critical = thresholds(limit.name, policy)
     if warning.of(limit.total_bytes) >= limit.total_bytes:
         fault = f"the warning threshold ({warning}) is not below"
     elif critical.of(limit.total_bytes) > warning.of(limit.total_bytes):
@@ -54,16 +75,16 @@ def watched_limits(memory: Memory, policy: Policy) -> list[Limit]:
 
 
 def level_of(limit: Limit, policy: Policy) -> Level:
-    if limit.available_bytes < policy.memory_pressure_critical.of(limit.total_bytes):
+    if limit.available_bytes < critical_bytes(limit, policy):
         return Level.CRITICAL
-    if limit.available_bytes < policy.memory_pressure_warning.of(limit.total_bytes):
+    if limit.available_bytes < warning_bytes(limit, policy):
         return Level.WARNING
     return Level.NORMAL
 
 
 def shortfall_bytes(limit: Limit, policy: Policy) -> int:
     """How much it takes to end Critical. Negative above that threshold."""
-    return policy.memory_pressure_critical.of(limit.total_bytes) - limit.available_bytes
+    return critical_bytes(limit, policy) - limit.available_bytes
 
 
 def reading(memory: Memory, policy: Policy) -> tuple[Level, str] | None:

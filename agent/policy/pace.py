@@ -3,9 +3,9 @@
 from agent.common.quantity import GIB
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.level import reading, watched_limits
+from agent.policy.level import critical_bytes, reading, warning_bytes, watched_limits
 from agent.policy.snapshot import Memory
-from agent.policy.trigger import limits_under_pressure
+from agent.policy.trigger import shortages
 
 # One core faults in about 6 GiB/s, so headroom cannot vanish between two polls.
 FASTEST_FILL_BYTES_PER_SECOND = 6 * GIB
@@ -17,9 +17,9 @@ LONGEST_POLL_SECONDS = 1.0
 
 def poll_seconds(memory: Memory, policy: Policy) -> float:
     seconds = LONGEST_POLL_SECONDS
-    for limit in watched_limits(memory, policy):
-        to_warning = limit.available_bytes - policy.memory_pressure_warning.of(limit.total_bytes)
-        to_critical = limit.available_bytes - policy.memory_pressure_critical.of(limit.total_bytes)
+    for limit in watched_limits(_polled(memory) if memory.gpus else memory, policy):
+        to_warning = limit.available_bytes - warning_bytes(limit, policy)
+        to_critical = limit.available_bytes - critical_bytes(limit, policy)
         seconds = min(seconds, max(RELAXED_POLL_SECONDS, to_warning / FASTEST_FILL_BYTES_PER_SECOND))
         if to_critical >= 0:
             seconds = min(seconds, max(SHORTEST_POLL_SECONDS, to_critical / FASTEST_FILL_BYTES_PER_SECOND))
@@ -28,15 +28,15 @@ def poll_seconds(memory: Memory, policy: Policy) -> float:
 
 def is_news(last: Step, memory: Memory, now: float, policy: Policy) -> bool:
     """A change for the worse is news at once. Others wait a little, so that a flapping figure costs little."""
-    then, elapsed = last.snapshot.memory, now - last.snapshot.at
-    (before, troubled_before), (after, troubled) = _severity(then, policy), _severity(memory, policy)
-    if after > before or troubled - troubled_before:
+    then, elapsed = _polled(last.snapshot.memory), now - last.snapshot.at
+    (before, short_before), (after, short) = _severity(then, policy), _severity(memory, policy)
+    if after > before or short - short_before:
         return True
-    if (after, troubled) != (before, troubled_before):
+    if (after, short) != (before, short_before):
         return elapsed >= 1
-    if not troubled:
+    if not short and not last.decision.trigger:
         return False
-    # Still in trouble: a skip may no longer hold once a refusal has run out, or another 1% has gone.
+    # Still short: a skip may no longer hold once a refusal has run out, or another 1% has gone.
     if any(last.snapshot.at < refusal.until <= now for refusal in last.state.ledger.refusals):
         return True
     available = {limit.name: limit.available_bytes for limit in then.limits}
@@ -46,7 +46,13 @@ def is_news(last: Step, memory: Memory, now: float, policy: Policy) -> bool:
     return fell and elapsed >= 0.25
 
 
-def _severity(memory: Memory, policy: Policy) -> tuple[int, set[tuple[str | None, str]]]:
+def _polled(memory: Memory) -> Memory:
+    """The part of a snapshot's memory that a poll reads too."""
+    return Memory(tuple(limit for limit in memory.limits if not limit.is_gpu), stall=memory.stall)
+
+
+def _severity(memory: Memory, policy: Policy) -> tuple[int, set[tuple[str, str]]]:
     current = reading(memory, policy)
-    trigger, limits = limits_under_pressure(memory, policy)
-    return -1 if current is None else current[0], {(trigger, limit.name) for limit in limits}
+    return -1 if current is None else current[0], {
+        (trigger, limit.name) for trigger, limit in shortages(memory, policy)
+    }

@@ -9,6 +9,8 @@ class Trigger(StrEnum):
     CRITICAL = "critical"
     FORECAST = "forecast"
     THRASHING = "thrashing"
+    LAST_RESORT = "last_resort"
+    GPU_LIMIT = "gpu_limit"
     RESPAWN = "respawn"  # it came back while it was blocked
     RESUME = "resume"  # an earlier agent began to stop it
 
@@ -45,3 +47,4 @@ class Wait(StrEnum):
     NORMAL = "normal"
     ROOM = "room"
     HEADROOM = "headroom"
+    GPU_LIMIT = "gpu_limit"

@@ -1,6 +1,6 @@
 """Who is stopped, or why nobody is. The first rule that applies is the answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent.policy.attempts import is_interrupted
 from agent.policy.blocks import is_respawn
@@ -8,15 +8,18 @@ from agent.policy.config import Mode, Policy
 from agent.policy.forecast import seconds_to_stop
 from agent.policy.guard import guard
 from agent.policy.history import is_budget_spent
-from agent.policy.ledger import Ledger
-from agent.policy.level import Pressure, shortfall_bytes
+from agent.policy.ledger import Attempt, Ledger
+from agent.policy.level import Pressure, shortfall_bytes, watched_limits
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.snapshot import HOST, Limit, Snapshot
-from agent.policy.usage import held_bytes, may_hold
+from agent.policy.snapshot import HOST, Limit, LimitKind, Snapshot, gpu_limit_name
+from agent.policy.trigger import Shortage
+from agent.policy.usage import exceeds_gpu_limit, held_bytes, may_hold
 from agent.policy.workload import Priority, Workload
 
 # Since Linux 6.7 a victim's memory can stay unseen on a per-CPU list: 537 of 600 MiB did, and drained at 25 MiB/s.
 PARKED_SECONDS = 120.0
+# A GPU's driver may take a process off its list before it has freed that memory.
+UNLISTED_SECONDS = 15.0
 SMALL_SHARE = 0.01  # of the limit
 
 
@@ -31,36 +34,28 @@ class Choice:
         return self.victim is not None and self.skip in (None, Skip.DRY_RUN)
 
 
-def select(limits: list[Limit], ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Choice:
-    """The victim of an eviction. `limits` are those under pressure."""
-    if not (policy.eviction_enabled or policy.dry_run):
-        return Choice(Skip.DISABLED)
-    if not limits or snapshot.inventory.stale or snapshot.blind:
-        return Choice(Skip.STALE_DATA)
-    if any(attempt.in_flight and attempt.trigger != Trigger.RESPAWN for attempt in ledger.attempts):
-        return Choice(Skip.IN_PROGRESS)
-    # The innermost first: a victim there relieves the limits around it too.
-    choices = []
-    for limit in sorted(limits, key=lambda limit: limit.total_bytes):
-        choices.append(_select_under(limit, ledger, snapshot, policy))
-        if choices[-1].can_go:
-            return choices[-1]
-    return max(choices, key=lambda choice: list(Skip).index(choice.skip or Skip.DISABLED))  # the nearest to a victim
-
-
-def _select_under(limit: Limit, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Choice:
+def select(shortage: Shortage, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Choice:
+    """The victim that is to relieve one limit."""
+    limit = shortage.limit
+    if reason := why_nobody(snapshot, policy):
+        return Choice(reason)
     if _is_relief_coming(limit, ledger, snapshot, policy):
         return Choice(Skip.IN_PROGRESS)
-    leaving = {attempt.victim.key for attempt in ledger.attempts}
-    running = [workload for workload in snapshot.workloads if not workload.terminating and workload.key not in leaving]
+    running = _running(ledger, snapshot)
     if not running:
         return Choice(Skip.EMPTY)
-    if reason := guard(limit, snapshot, policy):
+    # The machine is about to freeze, so the rules that only guard against a needless eviction give way.
+    is_last_resort = shortage.trigger == Trigger.LAST_RESORT
+    unknown_gpus = [gpu for gpu in snapshot.memory.gpus if gpu.failure and gpu.is_unified and limit.name == HOST]
+    reason = guard(limit, snapshot, policy)
+    is_about_to_be_explained = any(gpu.is_pending for gpu in unknown_gpus)
+    if reason and not (reason == Skip.UNATTRIBUTED and is_last_resort and not is_about_to_be_explained):
         return Choice(reason)
     holders = [workload for workload in running if may_hold(workload, limit.name)]
-    if sum(bool(workload.size) for workload in holders) < 2:
+    floor = 0 if is_last_resort else 1
+    if sum(bool(workload.size) for workload in holders) <= floor:
         return Choice(Skip.FLOOR)
-    eligible = [workload for workload in holders if has_evictable_runtime(workload, policy)]
+    eligible = [workload for workload in holders if is_last_resort or has_evictable_runtime(workload, policy)]
     if not eligible:
         return Choice(Skip.RUNTIME_INELIGIBLE)
     unprotected = [workload for workload in eligible if not workload.protected]
@@ -68,10 +63,50 @@ def _select_under(limit: Limit, ledger: Ledger, snapshot: Snapshot, policy: Poli
         return Choice(Skip.ALL_PROTECTED)
 
     ranked = sorted(unprotected, key=lambda workload: eviction_order(workload, limit.name))
-    choice = _first_that_can_go(_without_those_too_small(ranked, holders, limit, policy), ledger, snapshot.at, policy)
+    # One that looks small may hold most of a GPU that cannot be read.
+    helpful = ranked if unknown_gpus else _without_those_too_small(ranked, holders, floor, limit, policy)
+    choice = _first_that_can_go(helpful, ledger, snapshot.at, policy)
     if not choice.can_go:
         choice = _first_that_can_go(ranked, ledger, snapshot.at, policy)
     return _unready_replica_instead(choice, ranked, ledger, snapshot.at, policy)
+
+
+def select_over_gpu_limit(limit_name: str, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Choice | None:
+    """The victim among those over their budget on one GPU. None if there is none, or it has the GPU to itself."""
+    holders = [workload for workload in _running(ledger, snapshot) if held_bytes(workload, limit_name)]
+    over = [
+        workload for workload in holders if workload.is_gpu_limit_binding and exceeds_gpu_limit(workload, limit_name)
+    ]
+    if not over or len(holders) < 2:
+        return None
+    if reason := why_nobody(snapshot, policy):
+        return Choice(reason)
+    if any(attempt.in_flight for attempt in ledger.attempts):
+        return Choice(Skip.IN_PROGRESS)
+    choices = []
+    for workload in sorted(over, key=lambda workload: eviction_order(workload, limit_name)):
+        if not has_evictable_runtime(workload, policy):
+            choices.append(Choice(Skip.RUNTIME_INELIGIBLE, workload))
+        elif workload.protected:
+            choices.append(Choice(Skip.ALL_PROTECTED, workload))
+        else:  # it goes for its own excess, so neither its priority nor its request for host memory spares it
+            choices.append(_first_that_can_go([workload], ledger, snapshot.at, replace(policy, respect_requests=False)))
+    return next((choice for choice in choices if choice.can_go), choices[0])
+
+
+def why_nobody(snapshot: Snapshot, policy: Policy) -> Skip | None:
+    """The rules that hold fire whatever is short."""
+    if not (policy.eviction_enabled or policy.dry_run):
+        return Skip.DISABLED
+    if not watched_limits(snapshot.memory, policy) or snapshot.inventory.stale or snapshot.blind:
+        return Skip.STALE_DATA
+    return None
+
+
+def _running(ledger: Ledger, snapshot: Snapshot) -> list[Workload]:
+    """The workloads that are not on their way out already."""
+    leaving = {attempt.victim.key for attempt in ledger.attempts}
+    return [workload for workload in snapshot.workloads if not workload.terminating and workload.key not in leaving]
 
 
 def eviction_order(workload: Workload, limit_name: str) -> tuple[int, int, bool, int, float, str, str]:
@@ -88,7 +123,7 @@ def eviction_order(workload: Workload, limit_name: str) -> tuple[int, int, bool,
 
 
 def _without_those_too_small(
-    ranked: list[Workload], holders: list[Workload], limit: Limit, policy: Policy
+    ranked: list[Workload], holders: list[Workload], floor: int, limit: Limit, policy: Policy
 ) -> list[Workload]:
     """Small candidates that would not end the shortage even together would only spend the budget and the time."""
 
@@ -98,7 +133,7 @@ def _without_those_too_small(
     small = [workload for workload in ranked if is_small(workload)]
     larger = [workload for workload in ranked if not is_small(workload)]
     # The small ones must not be all that keeps the last large workload above the floor.
-    if not small or not larger or sum(bool(workload.size) and not is_small(workload) for workload in holders) < 2:
+    if not small or not larger or sum(bool(workload.size) and not is_small(workload) for workload in holders) <= floor:
         return ranked
     needed_bytes = shortfall_bytes(limit, policy) + limit.fill_bytes_per_second * seconds_to_stop(small[0], policy)
     return larger if sum(held_bytes(workload, limit.name) for workload in small) < needed_bytes else ranked
@@ -152,15 +187,34 @@ def _unready_replica_instead(
 
 def _is_relief_coming(limit: Limit, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> bool:
     """Whether memory that is already on its way back will end the shortage."""
-    shortfall = shortfall_bytes(limit, policy)
-    # Only respawns are in flight here. Waiting for every one would let an eager supervisor put off evictions for ever.
-    stopping = {attempt.victim.key for attempt in ledger.attempts if attempt.in_flight}
-    coming = [held_bytes(workload, limit.name) for workload in snapshot.workloads if workload.key in stopping]
-    if any(coming) and shortfall <= sum(coming):
+    in_flight = [attempt for attempt in ledger.attempts if attempt.in_flight]
+    if any(_holds_up(attempt, limit) for attempt in in_flight):
         return True
-    recent = [eviction.victim for eviction in ledger.history if snapshot.at - eviction.at < PARKED_SECONDS]
-    freed_but_unseen = min(sum(held_bytes(victim, limit.name) for victim in recent), snapshot.parked_bytes)
-    return limit.name == HOST and 0 < shortfall <= freed_but_unseen
+    shortfall = shortfall_bytes(limit, policy)
+    stopping = {attempt.victim.key for attempt in in_flight}
+    coming = [held_bytes(workload, limit.name) for workload in snapshot.workloads if workload.key in stopping]
+    return (any(coming) and shortfall <= sum(coming)) or 0 < shortfall <= _freed_but_unseen_bytes(
+        limit, ledger, snapshot
+    )
+
+
+def _holds_up(attempt: Attempt, limit: Limit) -> bool:
+    """One victim goes at a time, but for the stops that could put off an urgent eviction for long."""
+    if attempt.trigger == Trigger.RESPAWN:
+        return False  # an eager supervisor never runs out of them
+    if limit.is_gpu:
+        return may_hold(attempt.victim, limit.name)  # each card is a race of its own
+    return not attempt.limit.startswith(LimitKind.GPU)  # a GPU's victim can hang in the driver
+
+
+def _freed_but_unseen_bytes(limit: Limit, ledger: Ledger, snapshot: Snapshot) -> int:
+    if limit.name == HOST:
+        unseen, seconds = snapshot.parked_bytes, PARKED_SECONDS
+    else:
+        unseen = sum(gpu.unlisted_bytes for gpu in snapshot.memory.gpus if gpu_limit_name(gpu.index) == limit.name)
+        seconds = UNLISTED_SECONDS
+    recent = [eviction.victim for eviction in ledger.history if snapshot.at - eviction.at < seconds]
+    return min(unseen, sum(held_bytes(victim, limit.name) for victim in recent))
 
 
 def select_repeat_stops(
@@ -185,7 +239,8 @@ def select_repeat_stops(
 
 
 def is_evictable(workload: Workload, policy: Policy) -> bool:
-    return not workload.protected and has_evictable_runtime(workload, policy)
+    """Whether any shortage could make it a victim."""
+    return not workload.protected and (policy.last_resort is not None or has_evictable_runtime(workload, policy))
 
 
 def has_evictable_runtime(workload: Workload, policy: Policy) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 
+from agent.policy.gpu import Gpu
 from agent.policy.ledger import Ledger
 from agent.policy.workload import Workload
 
@@ -14,6 +15,7 @@ class LimitKind(StrEnum):
     HOST = "host"
     PODS = "pods"  # the ceiling of the pods' cgroup
     CGROUP = "cgroup"  # on a host, one that several workloads share
+    GPU = "gpu"  # a discrete one, by its index
 
 
 HOST, PODS = LimitKind.HOST.value, LimitKind.PODS.value
@@ -22,6 +24,10 @@ HOST, PODS = LimitKind.HOST.value, LimitKind.PODS.value
 @lru_cache(maxsize=64)
 def kind_of(limit_name: str) -> LimitKind:
     return LimitKind(limit_name.partition(":")[0])
+
+
+def gpu_limit_name(index: int) -> str:
+    return f"{LimitKind.GPU}:{index}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +39,10 @@ class Limit:
     available_bytes: int
     mapped_bytes: int = 0  # mapped files: in use, though they count as available
     fill_bytes_per_second: float = 0.0
+
+    @property
+    def is_gpu(self) -> bool:
+        return kind_of(self.name) == LimitKind.GPU
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +69,7 @@ class Memory:
     stall: Stall | None = None
     failure: str = ""
     unreadable: tuple[UnreadableLimit, ...] = ()  # unknown by themselves, while the others are watched
+    gpus: tuple[Gpu, ...] = ()  # whether they are limits or not
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,4 +113,5 @@ class Snapshot:
     @property
     def unexplained_bytes(self) -> int:
         credited = sum(workload.size.device_bytes for workload in self.workloads if workload.size)
+        credited += sum(gpu.outsiders_host_bytes for gpu in self.memory.gpus)
         return max(0, self.memory.unexplained_bytes - self.parked_bytes - credited)

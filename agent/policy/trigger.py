@@ -1,13 +1,15 @@
 """Whether a reading calls for an eviction at all."""
 
+from typing import NamedTuple
+
 from agent.policy.blocks import is_respawn
 from agent.policy.config import Policy
 from agent.policy.forecast import seconds_left, seconds_to_stop
 from agent.policy.ledger import Attempt, Ledger, Stage
-from agent.policy.level import THRASHING_STALL, Level, level_of, watched_limits
+from agent.policy.level import THRASHING_STALL, Level, is_last_resort, level_of, watched_limits
 from agent.policy.reasons import Trigger
-from agent.policy.snapshot import HOST, Limit, Memory
-from agent.policy.usage import limits_of
+from agent.policy.snapshot import HOST, Limit, Memory, Snapshot
+from agent.policy.usage import exceeds_gpu_limit, may_hold
 
 # The stall figure is a mean over a minute, so it takes that long to show what an eviction achieved.
 THRASHING_SETTLE_SECONDS = 60.0
@@ -15,24 +17,42 @@ THRASHING_SETTLE_SECONDS = 60.0
 FRESH_SECONDS = 1.0
 
 
-def limits_under_pressure(memory: Memory, policy: Policy) -> tuple[Trigger | None, list[Limit]]:
-    """The trigger, and the limits that set it off."""
-    limits = watched_limits(memory, policy)
-    if critical := [limit for limit in limits if level_of(limit, policy) == Level.CRITICAL]:
-        return Trigger.CRITICAL, critical
-    if policy.evict_ahead:
-        # From Warning only: a model that loads fast and levels off is no emergency.
-        warned = [limit for limit in limits if level_of(limit, policy) == Level.WARNING]
-        if running_out := [limit for limit in warned if seconds_left([limit]) < seconds_to_stop(None, policy)]:
-            return Trigger.FORECAST, running_out
+class Shortage(NamedTuple):
+    trigger: Trigger
+    limit: Limit
+
+
+def shortages(memory: Memory, policy: Policy) -> list[Shortage]:
+    """In the order in which to relieve them.
+
+    The host's memory comes before a GPU's, since the whole machine depends on it. Otherwise what is Critical comes
+    first, and of that the innermost limit: a victim there relieves the limits around it too.
+    """
+    found = [
+        Shortage(trigger, limit)
+        for limit in watched_limits(memory, policy)
+        if (trigger := _trigger(limit, memory, policy))
+    ]
+    is_later = (Trigger.FORECAST, Trigger.THRASHING)
+    return sorted(found, key=lambda short: (short.limit.is_gpu, short.trigger in is_later, short.limit.total_bytes))
+
+
+def _trigger(limit: Limit, memory: Memory, policy: Policy) -> Trigger | None:
+    level = level_of(limit, policy)
+    if level == Level.CRITICAL:
+        return Trigger.LAST_RESORT if is_last_resort(limit, policy) else Trigger.CRITICAL
+    # From Warning only: a model that loads fast and levels off is no emergency.
+    if policy.evict_ahead and level == Level.WARNING and seconds_left([limit]) < seconds_to_stop(None, policy):
+        return Trigger.FORECAST
     stall = memory.stall
-    if policy.evict_on_thrashing and stall and min(stall.full_10s, stall.full_60s) >= THRASHING_STALL:
-        return Trigger.THRASHING, [limit for limit in limits if limit.name == HOST]
-    return None, []
+    is_thrashing = stall and min(stall.full_10s, stall.full_60s) >= THRASHING_STALL
+    return Trigger.THRASHING if policy.evict_on_thrashing and is_thrashing and limit.name == HOST else None
 
 
-def is_still_needed(attempt: Attempt, ledger: Ledger, memory: Memory, now: float, policy: Policy) -> bool:
-    """The last check before a workload is stopped, with the latest ledger and reading."""
+def is_still_needed(
+    attempt: Attempt, ledger: Ledger, snapshot: Snapshot, memory: Memory, now: float, policy: Policy
+) -> bool:
+    """The last check before a workload is stopped, with the latest step and the latest poll."""
     entered = ledger.attempt(attempt.id)
     if not entered or entered.stage != Stage.REQUESTED:
         return False  # its deadline has passed
@@ -40,4 +60,7 @@ def is_still_needed(attempt: Attempt, ledger: Ledger, memory: Memory, now: float
         return any(is_respawn(attempt.victim, block) for block in ledger.blocks)
     if attempt.trigger == Trigger.RESUME or now - attempt.at < FRESH_SECONDS:
         return True
-    return bool(limits_of(attempt.victim, limits_under_pressure(memory, policy)[1]))
+    if attempt.trigger == Trigger.GPU_LIMIT:
+        victims = (workload for workload in snapshot.workloads if workload.key == attempt.victim.key)
+        return any(exceeds_gpu_limit(victim, attempt.limit) for victim in victims)
+    return any(may_hold(attempt.victim, shortage.limit.name) for shortage in shortages(memory, policy))

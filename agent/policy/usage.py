@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from agent.policy.snapshot import Limit, LimitKind, kind_of
+from agent.policy.config import Policy
+from agent.policy.snapshot import Limit, LimitKind, Memory, UnreadableLimit, gpu_limit_name, kind_of
 from agent.policy.workload import Workload
 
 
@@ -20,10 +21,16 @@ def held_bytes(workload: Workload, limit_name: str) -> int:
         case LimitKind.CGROUP:
             is_inside = limit_name.partition(":")[2] in enclosing_cgroups(workload.cgroup)
             return workload.size.resident_bytes if is_inside else 0
+        case LimitKind.GPU:
+            return sum(size for index, size in workload.size.gpu_bytes if gpu_limit_name(index) == limit_name)
 
 
 def may_hold(workload: Workload, limit_name: str) -> bool:
     return not workload.size or held_bytes(workload, limit_name) > 0
+
+
+def exceeds_gpu_limit(workload: Workload, limit_name: str) -> bool:
+    return 0 < workload.gpu_limit_bytes < held_bytes(workload, limit_name)
 
 
 def limits_of(workload: Workload, limits: Iterable[Limit]) -> list[Limit]:
@@ -37,15 +44,40 @@ def enclosing_cgroups(path: str) -> list[str]:
     return ["/".join(parts[:count]) or "/" for count in range(len(parts), 0, -1)]
 
 
-def credit_device_memory(workloads: tuple[Workload, ...], unexplained_bytes: int) -> tuple[Workload, ...]:
-    """Counts what they declare, but only as far as the host has that much in use and unaccounted for."""
-    declared = sum(workload.device_bytes for workload in workloads if workload.size)
-    credited = min(declared, max(0, unexplained_bytes))
+def with_gpu_limits(memory: Memory, policy: Policy) -> Memory:
+    """Thresholds make each discrete GPU a limit. Without them a full card is normal: vLLM fills 90% by design."""
+    if not memory.gpus:
+        return memory
+    limits = [limit for limit in memory.limits if not limit.is_gpu]
+    unreadable = [limit for limit in memory.unreadable if kind_of(limit.name) != LimitKind.GPU]
+    for gpu in memory.gpus if policy.watches_gpus else ():
+        name = gpu_limit_name(gpu.index)
+        if gpu.failure and not gpu.is_unified:
+            unreadable.append(UnreadableLimit(name, gpu.failure))
+        elif gpu.total_bytes and gpu.free_bytes is not None:
+            limits.append(Limit(name, gpu.total_bytes, gpu.free_bytes, 0, gpu.fill_bytes_per_second))
+    return replace(memory, limits=tuple(limits), unreadable=tuple(unreadable))
+
+
+def credit_device_memory(
+    workloads: tuple[Workload, ...], unexplained_bytes: int, outsiders_bytes: int = 0
+) -> tuple[Workload, ...]:
+    """What devices hold of the host's memory counts only as far as the host has that much in use and unaccounted for.
+
+    Measurements, the outsiders' among them, have the first claim on it. A workload that has one declares nothing.
+    """
+    sizes = [(workload.size.device_bytes, workload.device_bytes) for workload in workloads if workload.size]
+    measured = outsiders_bytes + sum(measurement for measurement, _ in sizes)
+    declared = sum(declaration for measurement, declaration in sizes if not measurement)
+    for_measured = min(measured, max(0, unexplained_bytes))
+    for_declared = min(declared, max(0, unexplained_bytes) - for_measured)
 
     def with_credit(workload: Workload) -> Workload:
-        if not workload.size or not workload.device_bytes:
-            return workload
-        share = workload.device_bytes * credited // declared
-        return replace(workload, size=replace(workload.size, device_bytes=share))
+        size = workload.size
+        if size and size.device_bytes:
+            return replace(workload, size=replace(size, device_bytes=size.device_bytes * for_measured // measured))
+        if size and workload.device_bytes:
+            return replace(workload, size=replace(size, device_bytes=workload.device_bytes * for_declared // declared))
+        return workload
 
     return tuple(map(with_credit, workloads))

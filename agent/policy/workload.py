@@ -28,6 +28,7 @@ class Size:
     mapped_bytes: int = 0  # the part of it that is mapped files, which the kernel counts as available
     rss_bytes: int | None = None  # summed over its processes; only reported
     device_bytes: int = 0  # host memory that a device holds for it, outside its cgroup
+    gpu_bytes: tuple[tuple[int, int], ...] = ()  # each GPU's index, and what it holds there
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +57,8 @@ class Workload:
     request_bytes: int = 0
     qos_class: str = ""
     device_bytes: int = 0  # as declared. Its size has the part of this that counts
+    gpu_limit_bytes: int = 0  # its budget on each GPU; 0 if it has none
+    is_gpu_limit_binding: bool = True  # if not, exceeding it is reported and no more
     size: Size | None = None  # None until measured, or if it cannot be
 
     @property

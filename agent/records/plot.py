@@ -1,8 +1,9 @@
-"""A picture of a record: memory by workload above, what was available below, and the decisions across both."""
+"""A picture of a record: host and GPU memory by workload above, what was available below, and the decisions."""
 
 import math
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import cycle, groupby
 
@@ -13,11 +14,15 @@ from matplotlib.figure import Figure
 from agent.common.errors import UserError
 from agent.common.quantity import GIB, MIB
 from agent.common.text import printable
-from agent.policy.snapshot import HOST, PODS
+from agent.policy.level import thresholds
+from agent.policy.snapshot import HOST, PODS, Snapshot, gpu_limit_name
+from agent.policy.usage import held_bytes
+from agent.policy.workload import Workload
 from agent.records.replay import Replay
 from agent.report.changes import Change, Kind
 
-MAX_WORKLOADS, MAX_LABELS = 7, 24
+MAX_WORKLOADS, MAX_LABELS, MAX_GPUS = 7, 24, 8
+OTHERS = "the others"
 _BANDS = {"Warning": "#f2b705", "Critical": "#d62728", "Unknown": "#7f7f7f"}
 _WORKLOAD_COLOURS = ("#4c78a8", "#72b7b2", "#b279a2", "#54a24b", "#9d755d", "#9ecae9", "#ff9da6", "#bab0ac")
 _MARKS = {
@@ -47,50 +52,63 @@ class _Picture:
         self._start = self._snapshots[0].at
         self._times = [snapshot.at - self._start for snapshot in self._snapshots]
         self._end = max(self._times[-1], 1) * 1.02
-        self.figure = Figure(figsize=(10, 6), layout="constrained")
-        above, below = self.figure.subplots(2, sharex=True)
-        self._workloads(above)
+        self._colours = _colours_by_workload(self._snapshots)
+        gpus = _busiest_gpus(self._snapshots)
+        self.figure = Figure(figsize=(10, 6 + 2 * len(gpus)), layout="constrained")
+        panels = self.figure.subplots(2 + len(gpus), sharex=True)
+        above, *for_gpus, below = panels
+        self._stack(above, HOST, "Resident memory")
+        for axes, index in zip(for_gpus, gpus, strict=True):
+            self._gpu(axes, index)
         self._available(below)
         self._levels(below)
-        self._decisions(above, below)
+        self._decisions(panels)
         began = datetime.fromtimestamp(self._start, UTC)
         where = printable(replay.record.header.node) or "a host"
         below.set(xlabel=f"Seconds from {began:%Y-%m-%d %H:%M:%S} UTC, on {where}", xlim=(0, self._end))
         below.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
-    def _workloads(self, axes: Axes) -> None:
-        sizes, peaks = [], Counter[str]()
+    def _stack(self, axes: Axes, limit_name: str, title: str) -> int:
+        """What each workload holds under that limit. Returns the unit of the axis, in bytes."""
+        sizes = []
         for snapshot in self._snapshots:
             sizes.append(Counter[str]())
             for workload in snapshot.workloads:
-                sizes[-1][f"{_short(workload.title)} ({workload.priority})"] += workload.resident_bytes
-            peaks |= sizes[-1]
-        names = [name for name, _ in peaks.most_common(MAX_WORKLOADS)]
-        layers = [[by_name[name] for by_name in sizes] for name in names]
-        if len(peaks) > len(names):
-            layers.append([by_name.total() - sum(by_name[name] for name in names) for by_name in sizes])
-            names.append(f"{len(peaks) - len(names)} more")
+                name = _legend(workload) if _legend(workload) in self._colours else OTHERS
+                sizes[-1][name] += held_bytes(workload, limit_name)
+        names = [name for name in self._colours if any(by_name[name] for by_name in sizes)]
         unit, unit_name = _unit(max(by_name.total() for by_name in sizes))
-        axes.set_ylabel(f"Resident memory ({unit_name})")
-        if layers:
-            scaled = [[size / unit for size in layer] for layer in layers]
-            areas = axes.stackplot(self._times, scaled, colors=_WORKLOAD_COLOURS)
+        axes.set_ylabel(f"{title} ({unit_name})")
+        if names:
+            layers = [[by_name[name] / unit for by_name in sizes] for name in names]
+            areas = axes.stackplot(self._times, layers, colors=[self._colours[name] for name in names])
             axes.legend(areas[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        return unit
+
+    def _gpu(self, axes: Axes, index: int) -> None:
+        name = gpu_limit_name(index)
+        unit = self._stack(axes, name, f"GPU {index}")
+        gpus = (gpu for snapshot in self._snapshots for gpu in snapshot.memory.gpus if gpu.index == index)
+        if total := max((gpu.total_bytes or 0 for gpu in gpus), default=0):
+            axes.axhline(total / unit, color="black", lw=1)
+            for level, threshold in zip(("Warning", "Critical"), thresholds(name, self._replay.policy), strict=True):
+                if threshold.of(total):
+                    axes.axhline((total - threshold.of(total)) / unit, color=_BANDS[level], ls="--")
 
     def _available(self, axes: Axes) -> None:
-        readings = [{limit.name: limit for limit in snapshot.memory.limits} for snapshot in self._snapshots]
+        readings = [
+            {limit.name: limit for limit in snapshot.memory.limits if not limit.is_gpu} for snapshot in self._snapshots
+        ]
         latest = {name: limit for reading in readings for name, limit in reading.items()}
         unit, unit_name = _unit(
             max((limit.available_bytes for reading in readings for limit in reading.values()), default=0)
         )
-        policy = self._replay.policy
-        thresholds = {"Warning": policy.memory_pressure_warning, "Critical": policy.memory_pressure_critical}
         for (name, limit), colour in zip(latest.items(), cycle(("black", *_WORKLOAD_COLOURS))):
             where = "pods' ceiling" if name == PODS else _short(name)
             dashes = "--" if name == HOST else ":"
             values = [reading[name].available_bytes / unit if name in reading else math.nan for reading in readings]
             axes.plot(self._times, values, color=colour, marker=".", markersize=3, label=f"available: {where}")
-            for level, threshold in thresholds.items():
+            for level, threshold in zip(("Warning", "Critical"), thresholds(name, self._replay.policy), strict=True):
                 label = f"{level} below {threshold}" + (f": {where}" if len(latest) > 1 else "")
                 axes.axhline(threshold.of(limit.total_bytes) / unit, color=_BANDS[level], ls=dashes, label=label)
         axes.set_ylabel(f"Available memory ({unit_name})")
@@ -109,7 +127,8 @@ class _Picture:
             since = self._times[len(levels) - 1]
             axes.axvspan(since, self._end, fill=False, hatch="//", color="#bbbbbb", lw=0, label="not simulated")
 
-    def _decisions(self, above: Axes, below: Axes) -> None:
+    def _decisions(self, panels: Sequence[Axes]) -> None:
+        above = panels[0]
         marks = [
             (moment.step.snapshot.at - self._start, change)
             for moment in self._replay.moments
@@ -121,12 +140,38 @@ class _Picture:
         free = 0.0
         for at, change in marks:
             colour = _MARKS[change.kind][1]
-            for axes in (above, below):
+            for axes in panels:
                 axes.axvline(at, color=colour, lw=1)
             # Labels of decisions that came close together stand side by side.
             left = max(at, free)
             free = left + self._end / 28
             above.text(left, 1.01, _label(change), transform=above.get_xaxis_transform(), color=colour, rotation=35)
+
+
+def _legend(workload: Workload) -> str:
+    return f"{_short(workload.title)} ({workload.priority})"
+
+
+def _colours_by_workload(snapshots: Sequence[Snapshot]) -> dict[str, str]:
+    """For the largest, so that each has the same one in every panel."""
+    peaks = Counter[str]()
+    for snapshot in snapshots:
+        sizes = Counter[str]()
+        for workload in snapshot.workloads:
+            on_gpus = sum(size for _, size in workload.size.gpu_bytes) if workload.size else 0
+            sizes[_legend(workload)] += max(workload.resident_bytes, on_gpus)
+        peaks |= sizes
+    names = [name for name, _ in peaks.most_common(MAX_WORKLOADS)]
+    return dict(zip(names, _WORKLOAD_COLOURS, strict=False)) | {OTHERS: _WORKLOAD_COLOURS[-1]}
+
+
+def _busiest_gpus(snapshots: Sequence[Snapshot]) -> list[int]:
+    """The indexes of those on which a workload held anything."""
+    use = Counter[int]()
+    for snapshot in snapshots:
+        for workload in snapshot.workloads:
+            use.update(dict(workload.size.gpu_bytes) if workload.size else {})
+    return sorted(index for index, size in use.most_common(MAX_GPUS) if size)
 
 
 def _label(change: Change) -> str:

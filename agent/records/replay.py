@@ -6,6 +6,7 @@ from agent.common.quantity import format_seconds
 from agent.policy.config import Policy
 from agent.policy.decide import Step, decide
 from agent.policy.reasons import Skip
+from agent.policy.usage import with_gpu_limits
 from agent.records.reading import Record
 from agent.report.changes import Change, changes
 from agent.report.explain import SKIPS
@@ -41,8 +42,9 @@ def replay(record: Record, policy: Policy) -> Replay:
         # The state is the replay's own. Only across lost steps does it have to be taken from the record.
         follows_gap = recorded.before != expected
         before = recorded.before if follows_gap else state
-        state, decision = decide(before, recorded.snapshot, recorded.outcomes, policy)
-        step = replace(recorded, before=before, state=state, decision=decision)
+        snapshot = replace(recorded.snapshot, memory=with_gpu_limits(recorded.snapshot.memory, policy))
+        state, decision = decide(before, snapshot, recorded.outcomes, policy)
+        step = replace(recorded, snapshot=snapshot, before=before, state=state, decision=decision)
         result.moments.append(Moment(step, changes(previous, step, policy), follows_gap))
         if not result.first_difference and _answer(step) != _answer(recorded):
             result.first_difference = Difference(recorded, step)

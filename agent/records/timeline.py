@@ -39,8 +39,8 @@ def timeline(replay: Replay) -> Json:
 
 
 def _setting(value: object) -> str:
-    if isinstance(value, tuple):
-        return ",".join(value) or "none"
+    if value is None or isinstance(value, tuple):
+        return ",".join(value or ()) or "none"
     return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -11,8 +11,10 @@ from agent.policy.decide import Decision, Step
 from agent.policy.ledger import Stage
 from agent.policy.outcome import Result
 from agent.policy.reasons import Skip, Trigger, Wait
+from agent.policy.snapshot import HOST
+from agent.policy.usage import held_bytes
 from agent.policy.workload import Workload
-from agent.report.explain import SKIPS, TRIGGERS, explain_level, explain_wait
+from agent.report.explain import SKIPS, TRIGGERS, explain_gpu, explain_level, explain_wait
 from agent.report.health import notes, problems
 
 
@@ -96,8 +98,8 @@ def _evictions(step: Step, policy: Policy) -> Iterator[Change]:
         if eviction.id in known or eviction.adopted:
             continue
         victim = eviction.victim
-        facts = f"priority {victim.priority}, {format_bytes(victim.resident_bytes)}"
-        message = f"evicted {_named(victim)}, {facts}: {TRIGGERS[eviction.trigger]}"
+        facts = f"priority {victim.priority}, {format_bytes(held_bytes(victim, eviction.limit or HOST))}"
+        message = f"evicted {_named(victim)}, {facts}: {TRIGGERS[eviction.trigger]}{explain_gpu(eviction.limit)}"
         yield Change(Kind.EVICTED, message, victim, eviction_id=eviction.id)
         block = step.state.ledger.block(eviction.id)
         if block and not block.hold.placed and policy.mode == Mode.KUBERNETES:
@@ -130,7 +132,7 @@ def _blocks(step: Step) -> Iterator[Change]:
     before = {block.id: block for block in step.before.ledger.blocks_in_force}
     for block in step.state.ledger.blocks_in_force:
         earlier = before.pop(block.id, None)
-        waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM)
+        waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM, Wait.GPU_LIMIT)
         if not earlier or (waits_to_fit and earlier.waiting_for != block.waiting_for):
             message = f"{block.victim.title} is kept away, waiting for {explain_wait(block)}"
             yield Change(Kind.BLOCKED, message, block.victim)

@@ -3,7 +3,7 @@
 from agent.common.quantity import format_bytes
 from agent.policy.config import Policy
 from agent.policy.ledger import Block
-from agent.policy.level import THRASHING, Level, Pressure
+from agent.policy.level import THRASHING, Level, Pressure, thresholds
 from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.snapshot import LimitKind, Snapshot, kind_of
 
@@ -27,6 +27,8 @@ TRIGGERS = {
     Trigger.CRITICAL: "memory is Critical",
     Trigger.FORECAST: "memory will run out sooner than it can stop",
     Trigger.THRASHING: "the node is thrashing",
+    Trigger.LAST_RESORT: "memory is below the last resort",
+    Trigger.GPU_LIMIT: "it is over its GPU memory limit",
 }
 _WAITS = {
     Wait.VICTIM: "the victim to stop",
@@ -34,12 +36,16 @@ _WAITS = {
     Wait.NORMAL: "memory to stay Normal for the recovery period",
     Wait.ROOM: "room: its last size ({size}) is more than all that is available",
     Wait.HEADROOM: "headroom: it was evicted twice within an hour, and its last size ({size}) would end Normal",
+    Wait.GPU_LIMIT: "an hour to pass: it was evicted twice within one, lately for exceeding its GPU memory limit",
 }
 
 
 def explain_wait(block: Block) -> str:
     """Completes "waiting for"."""
-    wait = _WAITS[block.waiting_for].format(size=format_bytes(block.victim.resident_bytes))
+    size = format_bytes(block.victim.resident_bytes)
+    for index, gpu_bytes in block.victim.size.gpu_bytes if block.victim.size else ():
+        size += f", {format_bytes(gpu_bytes)} on GPU {index}"
+    wait = _WAITS[block.waiting_for].format(size=size)
     if not block.in_place_of:
         return wait
     return (
@@ -57,6 +63,13 @@ def explain_limit(name: str) -> str:
             return "under the pods' ceiling"
         case LimitKind.CGROUP:
             return f"in the cgroup {name.partition(':')[2]}"
+        case LimitKind.GPU:
+            return f"on GPU {name.partition(':')[2]}"
+
+
+def explain_gpu(limit_name: str) -> str:
+    """Follows a reason for an eviction. Empty unless it was for a GPU."""
+    return f" {explain_limit(limit_name)}" if limit_name.startswith(LimitKind.GPU) else ""
 
 
 def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str:
@@ -70,5 +83,6 @@ def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str
         return (
             f"thrashing: {stalled} stalls at its own limit" if snapshot.stalled else "thrashing: tasks wait on memory"
         )
-    threshold = policy.memory_pressure_critical if pressure.level == Level.CRITICAL else policy.memory_pressure_warning
+    warning, critical = thresholds(pressure.cause, policy)
+    threshold = critical if pressure.level == Level.CRITICAL else warning
     return f"available memory {explain_limit(pressure.cause)} fell below {threshold}"

@@ -1,11 +1,15 @@
 """What keeps the agent from its job, and what else an operator should know. No sentence holds a changing figure."""
 
+from collections.abc import Iterator
+
+from agent.common.quantity import format_bytes
 from agent.policy.config import Policy
 from agent.policy.ledger import Ledger
 from agent.policy.level import misconfiguration
 from agent.policy.reasons import Skip
 from agent.policy.selector import is_evictable
-from agent.policy.snapshot import HOST, Snapshot
+from agent.policy.snapshot import HOST, LimitKind, Snapshot, gpu_limit_name, kind_of
+from agent.policy.usage import exceeds_gpu_limit
 
 
 def problems(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
@@ -13,7 +17,12 @@ def problems(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     memory = snapshot.memory
     found = [memory.failure, snapshot.blind and f"blind: {snapshot.blind}", snapshot.inventory.stale]
     found += [misconfiguration(limit, policy) for limit in memory.limits]
-    found += [f"the {limit.name} limit is not watched: {limit.cause}" for limit in memory.unreadable]
+    found += [
+        f"the {limit.name} limit is not watched: {limit.cause}"
+        for limit in memory.unreadable
+        if kind_of(limit.name) != LimitKind.GPU
+    ]
+    found += unknown_gpus(snapshot) if policy.defends_gpus else []
     found += unstoppable(snapshot, ledger, policy) if policy.may_act else []
     return [problem for problem in found if problem]
 
@@ -27,6 +36,8 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     """What an operator should know, though the agent works. The warnings are among them."""
     found = [*snapshot.inventory.notes, *warnings(snapshot, ledger)]
     found += unstoppable(snapshot, ledger, policy) if policy.dry_run else []
+    found += [] if policy.defends_gpus else unknown_gpus(snapshot)
+    found += _gpu_notes(snapshot, policy)
     for workload in snapshot.workloads:
         if workload.key in snapshot.stalled:
             found.append(f"{workload.title} ({workload.instance}) stalls at its own memory limit")
@@ -36,8 +47,27 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
             found.append(f"{workload.title} ({workload.instance}) is orphaned: its server has gone, and left it")
     host_bytes = sum(limit.total_bytes for limit in snapshot.memory.limits if limit.name == HOST)
     if snapshot.unexplained_bytes > host_bytes / 5:
-        found.append("nothing explains over a fifth of the host's memory; if a GPU holds it, declare device memory")
+        found.append("nothing explains over a fifth of the host's memory; if a device holds it, declare device memory")
     return found
+
+
+def unknown_gpus(snapshot: Snapshot) -> list[str]:
+    return [
+        f"GPU {gpu.index} is unknown: {gpu.failure}"
+        for gpu in snapshot.memory.gpus
+        if gpu.failure and not gpu.is_pending
+    ]
+
+
+def _gpu_notes(snapshot: Snapshot, policy: Policy) -> Iterator[str]:
+    for gpu in snapshot.memory.gpus:
+        if policy.watches_gpus and not (gpu.total_bytes or gpu.is_unified or gpu.failure):
+            yield f"the driver of GPU {gpu.index} gives no totals, so the GPU thresholds do not apply to it"
+    for workload in snapshot.workloads:
+        for index, _ in workload.size.gpu_bytes if workload.size and workload.gpu_limit_bytes else ():
+            if exceeds_gpu_limit(workload, gpu_limit_name(index)):
+                limit = format_bytes(workload.gpu_limit_bytes)
+                yield f"{workload.title} ({workload.instance}) is over its limit of {limit} on GPU {index}"
 
 
 def unstoppable(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:

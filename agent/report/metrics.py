@@ -12,9 +12,10 @@ from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
-from agent.policy.level import deciding_limit
+from agent.policy.level import deciding_limit, thresholds
 from agent.policy.reasons import Skip
-from agent.policy.snapshot import HOST
+from agent.policy.snapshot import HOST, gpu_limit_name
+from agent.policy.usage import exceeds_gpu_limit
 from agent.policy.workload import Workload
 from agent.report.changes import Change, Kind
 from agent.report.health import overdue, unstoppable
@@ -64,6 +65,7 @@ class Metrics(Collector):
             yield _gauge("blind", "1 while the node's memory, or that of every workload, cannot be seen.", is_blind)
             yield from _memory(step, policy)
             yield from _workloads(step, policy)
+            yield from _gpus(step) if step.snapshot.memory.gpus else ()
 
 
 def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
@@ -80,11 +82,10 @@ def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
     yield _gauges("memory_limit_bytes", "The size of each limit.", ["limit"], totals)
     available = [([printable(limit.name)], limit.available_bytes) for limit in memory.limits]
     yield _gauges("memory_available_bytes", "Memory available under each limit.", ["limit"], available)
-    levels = {"warning": policy.memory_pressure_warning, "critical": policy.memory_pressure_critical}
     marks = [
-        ([printable(limit.name), name], level.of(limit.total_bytes))
+        ([printable(limit.name), level], threshold.of(limit.total_bytes))
         for limit in memory.limits
-        for name, level in levels.items()
+        for level, threshold in zip(("warning", "critical"), thresholds(limit.name, policy), strict=True)
     ]
     yield _gauges("memory_threshold_bytes", "Available memory below which a level begins.", ["limit", "level"], marks)
 
@@ -121,6 +122,27 @@ def _workloads(step: Step, policy: Policy) -> Iterator[Metric]:
         if workload.size and snapshot.memory.stall
     ]
     yield _by_workload("workload_stalled", "1 while the workload stalls at its own limit.", stalled, max)
+
+
+def _gpus(step: Step) -> Iterator[Metric]:
+    gpus = step.snapshot.memory.gpus
+    totals = [([str(gpu.index)], gpu.total_bytes) for gpu in gpus if gpu.total_bytes is not None]
+    yield _gauges("gpu_memory_total_bytes", "The memory of each discrete GPU.", ["gpu"], totals)
+    free = [([str(gpu.index)], gpu.free_bytes) for gpu in gpus if gpu.free_bytes is not None]
+    yield _gauges("gpu_memory_free_bytes", "What is free of it.", ["gpu"], free)
+    unknown = [([str(gpu.index)], bool(gpu.failure)) for gpu in gpus if not gpu.is_pending]
+    yield _gauges("gpu_unknown", "1 while it cannot be told who holds the GPU's memory.", ["gpu"], unknown)
+    held = Counter[tuple[str, ...]]()
+    over: dict[tuple[str, ...], bool] = {}
+    for workload in step.snapshot.workloads:
+        for index, size in workload.size.gpu_bytes if workload.size else ():
+            labels = (printable(workload.name), workload.namespace, str(index))
+            held[labels] += size
+            if workload.gpu_limit_bytes:
+                over[labels] = over.get(labels, False) or exceeds_gpu_limit(workload, gpu_limit_name(index))
+    names = ["name", "namespace", "gpu"]
+    yield _gauges("workload_gpu_bytes", "What the workload holds on each GPU.", names, held.items())
+    yield _gauges("workload_over_gpu_limit", "1 while it holds more there than its budget.", names, over.items())
 
 
 def _by_workload(

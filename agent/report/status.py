@@ -5,16 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from agent.policy.config import Policy
-from agent.policy.decide import Step
+from agent.policy.decide import Step, choose
 from agent.policy.forecast import seconds_to_critical
+from agent.policy.gpu import Gpu
 from agent.policy.guard import share_of
 from agent.policy.ledger import Block, Refusal
-from agent.policy.level import Level, deciding_limit, level_of, watched_limits
+from agent.policy.level import Level, critical_bytes, deciding_limit, level_of, warning_bytes, watched_limits
 from agent.policy.outcome import Result
-from agent.policy.reasons import Skip
-from agent.policy.selector import eviction_order, has_evictable_runtime, is_within_request, select
+from agent.policy.reasons import Skip, Trigger
+from agent.policy.selector import Choice, eviction_order, has_evictable_runtime, is_within_request, why_nobody
 from agent.policy.snapshot import HOST, Limit
-from agent.policy.trigger import limits_under_pressure
+from agent.policy.trigger import Shortage, shortages
 from agent.policy.usage import may_hold
 from agent.policy.workload import Workload
 from agent.report.explain import SKIPS, explain_level, explain_wait
@@ -41,6 +42,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
         "cause": pressure.cause if pressure.known and pressure.level > Level.NORMAL else None,
         "explanation": explain_level(pressure, snapshot, policy),
         "limits": [_limit(limit, step, policy) for limit in snapshot.memory.limits],
+        "gpus": [gpu_status(gpu) for gpu in snapshot.memory.gpus],
         "time_to_critical_seconds": forecast if math.isfinite(forecast) else None,
         "stall_ratio": snapshot.memory.stall.full_10s if snapshot.memory.stall else None,
         "unexplained_bytes": snapshot.unexplained_bytes if snapshot.memory.limits else None,
@@ -62,9 +64,23 @@ def _limit(limit: Limit, step: Step, policy: Policy) -> Document:
         "level": level_of(limit, policy).title if limit in watched_limits(step.snapshot.memory, policy) else "Unknown",
         "total_bytes": limit.total_bytes,
         "available_bytes": limit.available_bytes,
-        "warning_bytes": policy.memory_pressure_warning.of(limit.total_bytes),
-        "critical_bytes": policy.memory_pressure_critical.of(limit.total_bytes),
+        "warning_bytes": warning_bytes(limit, policy),
+        "critical_bytes": critical_bytes(limit, policy),
         "fill_bytes_per_second": round(limit.fill_bytes_per_second),
+    }
+
+
+def gpu_status(gpu: Gpu) -> Document:
+    return {
+        "index": gpu.index,
+        "vendor": gpu.vendor,
+        "name": gpu.name or None,
+        "unified": gpu.is_unified,
+        "total_bytes": gpu.total_bytes,
+        "free_bytes": gpu.free_bytes,
+        "unknown": gpu.failure or None,
+        "lacks_access": gpu.lacks_access,
+        "outsiders": [{"pid": other.pid, "name": other.name, "bytes": other.gpu_bytes} for other in gpu.outsiders],
     }
 
 
@@ -85,6 +101,8 @@ def _workload(workload: Workload, limit_name: str, step: Step, policy: Policy) -
         "rss_bytes": workload.size.rss_bytes if workload.size else None,
         "request_bytes": workload.request_bytes,
         "device_bytes": workload.device_bytes,
+        "gpus": [{"index": index, "bytes": size} for index, size in (workload.size.gpu_bytes if workload.size else ())],
+        "gpu_limit_bytes": workload.gpu_limit_bytes or None,
         "stalled": workload.key in step.snapshot.stalled,
         "spared": _spared(workload, limit_name, step, policy),
     }
@@ -119,11 +137,16 @@ def _block(block: Block, now: float) -> Document:
 
 def _at_critical(step: Step, limit: Limit | None, policy: Policy) -> Document:
     """The selector's answer if memory were Critical with the workloads as they are."""
-    limits = limits_under_pressure(step.snapshot.memory, policy)[1] or ([limit] if limit else [])
+    critical = [
+        short for short in shortages(step.snapshot.memory, policy) if level_of(short.limit, policy) == Level.CRITICAL
+    ]
+    critical = critical or ([Shortage(Trigger.CRITICAL, limit)] if limit else [])
     # The agent would try these, be refused and move on.
     keys = [workload.key for workload in step.snapshot.workloads if workload.unstoppable and policy.may_act]
     refusals = (*step.state.ledger.refusals, *(Refusal(key, Result.DENIED, math.inf, 0) for key in keys))
-    choice = select(limits, replace(step.state.ledger, refusals=refusals), step.snapshot, policy)
+    ledger = replace(step.state.ledger, refusals=refusals)
+    answer = choose(critical, ledger, step.snapshot, replace(policy, enforce_gpu_limits=False))
+    choice = answer.choice if answer else Choice(why_nobody(step.snapshot, policy))
     name = choice.victim and f"{choice.victim.title} ({choice.victim.instance})"
     if not choice.skip:
         sentence = f"At Critical, {name} would be evicted."

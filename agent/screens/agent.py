@@ -28,7 +28,7 @@ _SPARED = {
 
 
 def agent_screen(status: Json) -> RenderableType:
-    parts = (_heading(status), _memory(status), _workloads(status), _blocks(status))
+    parts = (_heading(status), _memory(status), _gpus(status), _workloads(status), _blocks(status))
     sections = [Group(*lines, "") for part in parts if (lines := list(part))]
     return Group(*sections, plain(status["at_critical"]["sentence"], "bold"))
 
@@ -60,9 +60,11 @@ def _memory(status: Json) -> Iterator[RenderableType]:
         available, total = limit["available_bytes"], limit["total_bytes"]
         figures = f" {format_bytes(available)} of {format_bytes(total)} available"
         kind, _, which = limit["name"].partition(":")
-        if which:
-            table.add_row(kind.title(), plain(which))
-        table.add_row("" if which else plain(kind.title()), Text.assemble(_bar(limit), figures))
+        label = f"GPU {which}" if kind == "gpu" else kind.title()
+        if kind == "cgroup":  # its path is too long to go beside the bar
+            table.add_row(label, plain(which))
+            label = ""
+        table.add_row(plain(label), Text.assemble(_bar(limit), figures))
         marks = f"W: Warning below {format_bytes(limit['warning_bytes'])}"
         table.add_row("", plain(f"{marks}, C: Critical below {format_bytes(limit['critical_bytes'])}", "dim"))
     table.add_row("Forecast", _forecast(status))
@@ -72,6 +74,31 @@ def _memory(status: Json) -> Iterator[RenderableType]:
         table.add_row("Guard", f"{held}; eviction needs over {guard['needed_ratio'] * 100:g}%")
     if (status["stall_ratio"] or 0) >= 0.01:
         table.add_row("Stall", f"all tasks wait on memory {status['stall_ratio']:.0%} of the time")
+    yield table
+
+
+def _gpus(status: Json) -> Iterator[RenderableType]:
+    if not status.get("gpus"):  # an agent of an earlier release has no such key
+        return
+    table = grid("", "", ">")
+    for gpu in status["gpus"]:
+        if gpu["unknown"]:
+            figures = "unknown"
+        elif gpu["total_bytes"]:
+            figures = f"{format_bytes(gpu['free_bytes'])} of {format_bytes(gpu['total_bytes'])} free"
+        else:
+            figures = "the host's memory" if gpu["unified"] else "no totals"
+        table.add_row(f"GPU {gpu['index']}", plain(gpu["name"] or gpu["vendor"], "bold"), figures)
+        for workload in status["workloads"]:
+            for use in workload["gpus"]:
+                if use["index"] == gpu["index"]:
+                    budget = (
+                        f" of its {format_bytes(workload['gpu_limit_bytes'])}" if workload["gpu_limit_bytes"] else ""
+                    )
+                    table.add_row("", plain(title(workload)), format_bytes(use["bytes"]) + budget)
+        for outsider in gpu["outsiders"]:
+            name = f"{outsider['name']} (pid {outsider['pid']}), not managed"
+            table.add_row("", plain(name, "yellow"), format_bytes(outsider["bytes"]))
     yield table
 
 

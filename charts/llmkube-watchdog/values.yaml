@@ -42,6 +42,17 @@ metalAgent:
   # Spares a pod that uses no more memory than it requests.
   respectRequests: false
 
+  # Below this much available host memory, the floor, evictableRuntimes and doubt about unexplained memory give way.
+  lastResort: ""
+
+  # Reads GPUs where there are any, as far as the `gpu` section below grants it.
+  gpu: true
+  # Thresholds of free memory on each discrete GPU. Without them a full card is Normal.
+  gpuMemoryWarning: ""
+  gpuMemoryCritical: ""
+  # Evicts a workload that is over its GPU memory limit on a card that it shares.
+  enforceGpuLimits: false
+
   # When an evicted workload may return. normal: once the level is Normal. fit: once it would fit as well.
   respawnPolicy: fit
   # Ends a hold pod whose agent has died. A live agent renews its holds.
@@ -74,6 +85,23 @@ metalAgent:
   # The node's /proc and /sys/fs/cgroup, read-only.
   procRoot: /host/proc
   cgroupRoot: /host/cgroup
+  # The container's own sysfs lists the node's GPUs, so nothing is mounted for this.
+  sysRoot: /sys
+
+# What reading each vendor's GPUs takes. None of them takes a GPU from the scheduler. See docs/security.md.
+gpu:
+  nvidia:
+    # The host's PID namespace, and the driver's library and devices from NVIDIA's container runtime.
+    enabled: false
+    # Every node that the agent runs on must have it. Empty where NVIDIA's runtime is the default.
+    runtimeClassName: nvidia
+    # In place of the default of resources.memory, for the driver's library.
+    memory: 192Mi
+  # Each runs the agent as root, with CAP_SYS_PTRACE and no other capability.
+  amd:
+    enabled: false
+  intel:
+    enabled: false
 
 # Both the requests and the limits, which makes the pod Guaranteed. docs/install.md has the measurements.
 resources:

@@ -194,3 +194,17 @@ tests:
             exp_annotations:
               summary: The config entry prod matches no process on a
               runbook: docs/alerts.md#watchdogentrymatchesnothing
+
+  - name: A workload over its GPU budget fires
+    interval: 1m
+    input_series:
+      - {series: 'llmkube_metal_agent_workload_over_gpu_limit{node="a",namespace="ns",name="chat",gpu="1"}', values: 1x5}
+      - {series: 'llmkube_metal_agent_workload_over_gpu_limit{node="b",namespace="ns",name="chat",gpu="1"}', values: 1 0x5}
+    alert_rule_test:
+      - alertname: WatchdogGpuLimitExceeded
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ns, name: chat, gpu: "1"}
+            exp_annotations:
+              summary: ns/chat is over its memory limit on GPU 1 of a
+              runbook: docs/alerts.md#watchdoggpulimitexceeded

@@ -51,8 +51,8 @@ class Release:
     def agent_api(self, bound=True):
         return Api(str(self.agent_kubeconfig(bound)))
 
-    def run_agent(self, start_agent, *extra_flags, **options):
+    def run_agent(self, start_agent, *extra_flags, env=None, **options):
         """The real agent, with the pod's settings and token, on the node's fixture trees."""
         flags = [f"--node-name={self.node.name}", f"--kubeconfig={self.agent_kubeconfig()}", "--bind-address=127.0.0.1"]
-        settings = variables(self.agent_pod()["spec"]) | {"WATCHDOG_STATE_DIR": ""}
+        settings = variables(self.agent_pod()["spec"]) | {"WATCHDOG_STATE_DIR": ""} | (env or {})
         return start_agent(*self.node.kernel.flags, *flags, *extra_flags, env=settings, **options)

@@ -8,7 +8,9 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from agent.kube.objects import uid
 from tests.chart.helm import CHART, EVICTION_ON, MONITORING_ON, of_kind, render
+from tests.rig.gpus import needs_host_pids
 from tests.rig.tools import tool
 from tests.rig.waiting import free_port, until
 
@@ -51,15 +53,19 @@ def dashboard_queries():
     return [target["expr"] for panel in panels for target in panel["targets"]]
 
 
-def test_an_incident_fires_its_alerts_and_fills_every_panel(node, release, start_agent, start_prometheus):
+@needs_host_pids
+def test_an_incident_fires_its_alerts_and_fills_every_panel(node, host, nvidia, release, start_agent, start_prometheus):
     def firing():
         return {each["metric"]["alertname"] for each in query("ALERTS{alertstate='firing'}")}
 
     release.install(EVICTION_ON)
     node.kernel.stall(0)
-    node.service("prod", 30, priority="critical")
+    prod, process = node.service("prod", 30, priority="critical", gpuSharing={"memoryLimitGiB": 8}), host.run()
+    node.kernel.put_in_cgroup(process.pid, f"/kubepods/pod{uid(prod)}/0123abcd")
+    nvidia.cards(40)
+    nvidia.hold(process, 5)
     node.service("batch", 20, priority="batch")
-    query = start_prometheus(release.run_agent(start_agent), node)
+    query = start_prometheus(release.run_agent(start_agent, env=nvidia.env), node)
     assert firing() == set()
 
     node.is_stuck = True
@@ -73,5 +79,7 @@ def test_an_incident_fires_its_alerts_and_fills_every_panel(node, release, start
         until(lambda filled=filled: query(filled), expression, 10)
 
     # The series in alerts_test.yaml cannot show that a rule names the agent's real ones.
+    host.declare("entry")
+    on_a_host = {sample.name for sample in start_agent(*host.flags).samples()}
     for name in set(re.findall(r"llmkube_metal_agent_\w+", (CHART / "files/alerts.yaml").read_text())):
-        assert query(name), name
+        assert query(name) or name in on_a_host, name

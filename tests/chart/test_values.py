@@ -127,6 +127,39 @@ def test_the_pod_has_no_privilege_and_cannot_write_to_the_node():
     assert from_host == {mount["name"] for mount in container["volumeMounts"] if mount.get("readOnly")}
 
 
+def test_each_vendor_gets_what_reading_takes_and_no_gpu_from_the_scheduler():
+    def grants(*values):
+        spec = pod_spec(*(f"--set={value}" for value in values))
+        (container,) = spec["containers"]
+        assert container["resources"]["limits"] == container["resources"]["requests"]
+        assert set(container["resources"]["limits"]) == {"cpu", "memory"}
+        return {
+            "user": spec["securityContext"]["runAsUser"],
+            "capabilities": container["securityContext"]["capabilities"].get("add"),
+            "pids": spec.get("hostPID"),
+            "runtime": spec.get("runtimeClassName"),
+            "nvidia": {name: value for name, value in variables(spec).items() if name.startswith("NVIDIA")},
+            "memory": container["resources"]["limits"]["memory"],
+        }
+
+    default = grants()
+    assert default == {
+        "user": 65532,
+        "capabilities": None,
+        "pids": None,
+        "runtime": None,
+        "nvidia": {},
+        "memory": "128Mi",
+    }
+    for vendor in ("amd", "intel"):
+        assert grants(f"gpu.{vendor}.enabled=true") == default | {"user": 0, "capabilities": ["SYS_PTRACE"]}
+    nvidia = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
+    expected = default | {"pids": True, "runtime": "nvidia", "nvidia": nvidia, "memory": "192Mi"}
+    assert grants("gpu.nvidia.enabled=true") == expected
+    own = ("gpu.nvidia.enabled=true", "gpu.nvidia.runtimeClassName=", "resources.memory=1Gi")
+    assert grants(*own) == expected | {"runtime": None, "memory": "1Gi"}
+
+
 def test_a_cluster_without_admission_policies_gets_none():
     assert len(of_kind("ValidatingAdmissionPolicy", render(EVICTION_ON, kubernetes="1.30.2-gke.100"))) == 4
     assert not of_kind("ValidatingAdmissionPolicy", render(EVICTION_ON, kubernetes="1.29.0"))

@@ -18,6 +18,7 @@ from agent.report.changes import Kind
 from agent.settings import Match, Settings, WorkloadSettings
 from tests.rig.agent import PREFIX
 from tests.rig.command import command
+from tests.rig.gpus import needs_host_pids
 from tests.rig.stand_ins import agent_pod, own_address
 from tests.rig.waiting import until
 
@@ -80,13 +81,16 @@ def test_chart_values():
     check("chart", paths(yaml.safe_load((ROOT / "charts/llmkube-watchdog/values.yaml").read_text()), ""))
 
 
-def test_metrics_routes_and_status(host, start_agent):
+@needs_host_pids
+def test_metrics_routes_and_status(host, nvidia, start_agent):
+    nvidia.cards(40)
+    nvidia.hold(host.run(), 1)
     for name in ("a", "b", "c"):
-        host.workload(name)
+        nvidia.hold(host.workload(name, gpuMemoryLimit="2Gi"), 1)
     host.kernel.stall(0)
-    agent = start_agent(*host.flags, "--eviction-enabled", "--recovery-period=1h", "--max-evictions=1")
+    agent = start_agent(*host.flags, "--eviction-enabled", "--recovery-period=1h", "--max-evictions=1", env=nvidia.env)
     host.kernel.memory(0.05)
-    until(lambda: agent.status()["at_critical"]["skip"] == "rate_limited")
+    until(lambda: agent.status()["at_critical"]["skip"] == "rate_limited" and agent.metric("workload_gpu_bytes"))
     series = {(each.name, *sorted(each.labels)) for each in agent.samples() if each.name.startswith(PREFIX)}
     reasons = [f"reason {each.labels['reason']}" for each in agent.samples() if "reason" in each.labels]
     routes = [f"route {route}" for route in agent.get("/")[1].split() if agent.get(route)[0] == 200]

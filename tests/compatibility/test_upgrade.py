@@ -28,7 +28,9 @@ def released(tmp_path_factory):
 
 
 def program_of(released):
-    return (sys.executable, "-c", f"import runpy, sys; sys.path.insert(0, '{released}'); runpy.run_module('agent')")
+    """It does not know the rig's --sys-root."""
+    code = "import runpy, sys; sys.argv = [word for word in sys.argv if not word.startswith('--sys-root')]"
+    return (sys.executable, "-c", f"{code}; sys.path.insert(0, '{released}'); runpy.run_module('agent')")
 
 
 def assert_replays(folder):

@@ -22,7 +22,7 @@ def filled(kind, random):
     if isinstance(kind, UnionType):
         return filled(next(option for option in typing.get_args(kind) if option is not NoneType), random)
     if typing.get_origin(kind) is tuple:
-        return (filled(typing.get_args(kind)[0], random),)
+        return tuple(filled(part, random) for part in typing.get_args(kind) if part is not Ellipsis)
     if issubclass(kind, Enum):
         return random.choice(list(kind))
     text = f"cgroup:/\udce9{random.random()}"  # it has to pass for a limit's name too

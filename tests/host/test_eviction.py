@@ -187,3 +187,15 @@ def test_candidates_too_small_to_help_do_not_spend_the_budget(host, start_agent)
     assert low.wait(30) == -signal.SIGTERM
     agent.await_skip("rate_limited")
     assert [process.poll() for process in small] == [None] * 3
+
+
+def test_the_last_resort_stops_the_only_model_and_keeps_it_away(host, start_agent):
+    runaway = host.workload("runaway", runtime="vllm")
+    host.kernel.memory(CRITICAL)
+    agent = start_agent(*host.flags, "--eviction-enabled", "--last-resort=20Mi")
+    agent.await_skip("floor")
+    host.kernel.memory(0.01)
+    assert runaway.wait(30) == -signal.SIGTERM
+    assert "below the last resort" in until(lambda: agent.logs("evicted"))[0]["message"]
+    host.kernel.memory(WARNING)
+    assert host.start(runaway.args).wait(30) == -signal.SIGTERM

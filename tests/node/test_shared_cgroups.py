@@ -21,7 +21,7 @@ def host(request, tmp_path):
 
 def start_in(host, cgroup, name, *flags, **policy):
     process = host.workload(name, *flags, **policy)
-    host.put_in_cgroup(process, cgroup)
+    host.kernel.put_in_cgroup(process.pid, cgroup)
     return process
 
 

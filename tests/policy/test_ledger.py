@@ -92,7 +92,7 @@ def test_what_may_not_be_the_blocked_workload_or_may_not_be_stopped_is_left_alon
 def test_a_replica_that_started_in_the_moment_before_the_eviction_is_no_respawn():
     node, replica = Node(), replace(BATCH, key="replica", size=SECOND.size)
     node.evict(BATCH, PROD, replica)
-    assert not node.step(PROD, replica, available=150).attempts
+    assert not node.ledger.attempts
 
 
 @pytest.mark.parametrize(("away_seconds", "triggers"), [(5, [Trigger.RESUME]), (41, [])])

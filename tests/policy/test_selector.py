@@ -116,3 +116,14 @@ def test_pages_that_were_freed_and_do_not_show_yet_cost_no_second_victim():
     node.evict(workload("first", 200, "batch"), *others)
     assert node.step(*others, parked=60).skip == Skip.IN_PROGRESS
     assert node.step(*others, parked=60, after=120).eviction
+
+
+def test_the_last_workload_under_the_limit_stays_whatever_runs_elsewhere():
+    memory = Memory((Limit(HOST, 10_000, 5000), Limit("cgroup:/a", 400, 0)))
+    assert victim_of(workload("in", 400, cgroup="/a"), workload("out", 400, "batch"), memory=memory) == Skip.FLOOR
+
+
+def test_one_victim_goes_at_a_time_even_if_it_will_not_be_enough():
+    node, others = Node(), (PROD, workload("second", 100))
+    first = node.step(workload("first", 60, "batch"), *others).eviction.victim
+    assert node.step(replace(first, terminating=True), *others, available=0, answer="accepted").skip == Skip.IN_PROGRESS

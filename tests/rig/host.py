@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.rig.command import COMMAND
-from tests.rig.kernel import Kernel, write
+from tests.rig.kernel import Kernel
 from tests.rig.waiting import until
 
 HOG = Path(__file__).with_name("hog.py")
@@ -70,14 +70,6 @@ class Host:
         (child,) = until(psutil.Process(process.pid).children)
         until((self.kernel.proc / str(child.pid)).is_symlink, "the child to hold its memory")
         return child
-
-    def put_in_cgroup(self, process, cgroup):
-        """Only in the made-up /proc, and before an agent looks."""
-        folder = self.kernel.proc / str(process.pid)
-        folder.unlink()
-        write(folder / "cgroup", f"0::{cgroup}\n" if self.kernel.version == 2 else f"4:memory:{cgroup}\n0::/\n")
-        for name in ("stat", "statm", "status", "cmdline", "smaps_rollup"):
-            (folder / name).symlink_to(f"/proc/{process.pid}/{name}")
 
     def start(self, argv):
         self._processes.append(subprocess.Popen(argv, start_new_session=True))

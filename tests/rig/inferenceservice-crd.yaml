@@ -23,6 +23,11 @@ spec:
                 priority: {type: string}
                 runtime: {type: string}
                 evictionProtection: {type: boolean}
+                gpuSharing:
+                  type: object
+                  properties:
+                    mode: {type: string}
+                    memoryLimitGiB: {type: integer}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true

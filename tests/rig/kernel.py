@@ -34,6 +34,7 @@ class Kernel:
 
     def __init__(self, folder, total=64, layout="cgroupfs", version=2):
         self.proc, self.cgroup = folder / "proc", folder / "cgroup"
+        self.sys = folder / "sys"
         self.total, self.version = total, version
         pods, self._pod = LAYOUTS[layout]
         self.kubepods = self.cgroup / ("memory" if version == 1 else "") / pods
@@ -46,7 +47,7 @@ class Kernel:
 
     @property
     def flags(self):
-        return [f"--proc-root={self.proc}", f"--cgroup-root={self.cgroup}"]
+        return [f"--proc-root={self.proc}", f"--cgroup-root={self.cgroup}", f"--sys-root={self.sys}"]
 
     def memory(self, available, **lines):
         """What is in use is anonymous, unless other lines of meminfo say otherwise."""
@@ -64,6 +65,21 @@ class Kernel:
         link = self.proc / str(pid)
         if not link.is_symlink():
             link.symlink_to(f"/proc/{pid}")
+
+    def own_folder(self, pid):
+        """A folder for a real process, to which a test can add made-up files. Make it before an agent looks."""
+        folder = self.proc / str(pid)
+        if folder.is_symlink() or not folder.exists():
+            partial = self.proc / f".{pid}"
+            partial.mkdir()
+            for name in ("stat", "statm", "status", "cmdline", "smaps_rollup"):
+                (partial / name).symlink_to(f"/proc/{pid}/{name}")
+            folder.unlink(missing_ok=True)
+            partial.rename(folder)
+        return folder
+
+    def put_in_cgroup(self, pid, cgroup):
+        write(self.own_folder(pid) / "cgroup", f"0::{cgroup}\n" if self.version == 2 else f"4:memory:{cgroup}\n0::/\n")
 
     def pod_folder(self, uid):
         return self.kubepods / self._pod.format(uid=uid, uid_=uid.replace("-", "_"))

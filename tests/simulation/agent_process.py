@@ -40,18 +40,22 @@ class AgentProcess:
             Thread=lambda **how: self.process.Thread(**how),
         )
         modules = ("common.jobs", "evictor", "kube.evict", "state_file")
-        replacements = replacements | {
-            **dict.fromkeys(("agent.common.jobs.threading", "agent.state_file.threading"), threads),
-            **dict.fromkeys((f"agent.{module}.log" for module in modules), log),
-            **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._kernel),
-            "agent.common.jobs.random": random,
-            "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
-            "agent.wiring.version": str,
-            "agent.wiring.use_proc_root": str,
-            "agent.node.sampler.read_stall": lambda _: None,
-            # Near Critical the loop polls a hundred times a second, which would be all that a run measures.
-            "agent.watchdog.poll_seconds": lambda *_: 1.0,
-        }
+        replacements = (
+            {"agent.wiring.gpu_sources": lambda *_: []}
+            | replacements
+            | {
+                **dict.fromkeys(("agent.common.jobs.threading", "agent.state_file.threading"), threads),
+                **dict.fromkeys((f"agent.{module}.log" for module in modules), log),
+                **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._kernel),
+                "agent.common.jobs.random": random,
+                "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
+                "agent.wiring.version": str,
+                "agent.wiring.use_proc_root": str,
+                "agent.node.sampler.read_stall": lambda _: None,
+                # Near Critical the loop polls a hundred times a second, which would be all that a run measures.
+                "agent.watchdog.poll_seconds": lambda *_: 1.0,
+            }
+        )
         self.state_file.unlink(missing_ok=True)
         with ExitStack() as stack:
             for target, replacement in replacements.items():

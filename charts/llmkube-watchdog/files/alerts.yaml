@@ -81,6 +81,15 @@ groups:
           summary: "The config entry {{ $labels.name }} matches no process on {{ or $labels.node $labels.instance }}"
           runbook: docs/alerts.md#watchdogentrymatchesnothing
 
+      - alert: WatchdogGpuLimitExceeded
+        expr: llmkube_metal_agent_workload_over_gpu_limit == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} is over its memory limit on GPU {{ $labels.gpu }} of {{ or $labels.node $labels.instance }}"
+          runbook: docs/alerts.md#watchdoggpulimitexceeded
+
       - alert: WatchdogLongBlock
         expr: llmkube_metal_agent_respawn_blocked_seconds > 3600
         labels:

@@ -1,4 +1,12 @@
 {{- $settings := include "watchdog.settings" . | fromJson -}}
+{{- /* `helm upgrade --reuse-values` from a release with no `gpu` section gives none. */ -}}
+{{- $gpu := .Values.gpu | default dict -}}
+{{- $nvidia := dig "nvidia" "enabled" false $gpu -}}
+{{- $drm := or (dig "amd" "enabled" false $gpu) (dig "intel" "enabled" false $gpu) -}}
+{{- $resources := deepCopy .Values.resources -}}
+{{- if and $nvidia (eq (toString $resources.memory) "128Mi") -}}
+{{- $_ := set $resources "memory" (dig "nvidia" "memory" "192Mi" $gpu) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -31,9 +39,17 @@ spec:
       nodeSelector: {{ toJson .Values.nodeSelector }}
       affinity: {{ toJson .Values.affinity }}
       tolerations: {{ toJson .Values.tolerations }}
+      {{- if $nvidia }}
+      # The driver names processes by the host's PIDs.
+      hostPID: true
+      {{- with dig "nvidia" "runtimeClassName" "nvidia" $gpu }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      {{- end }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: {{ int .Values.runAsUser }}
+        # Kubernetes gives an added capability to root alone.
+        runAsNonRoot: {{ not $drm }}
+        runAsUser: {{ ternary 0 (int .Values.runAsUser) $drm }}
         runAsGroup: {{ int .Values.runAsUser }}
         seccompProfile:
           type: RuntimeDefault
@@ -48,6 +64,11 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            {{- if $nvidia }}
+            # Not a request for nvidia.com/gpu, which would take a card from the scheduler.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- end }}
             {{- range $key, $value := $settings }}
             {{- with include "watchdog.text" $value }}
             - name: WATCHDOG_{{ snakecase $key | upper }}
@@ -69,13 +90,16 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
           resources:
-            requests: {{ toJson .Values.resources }}
-            limits: {{ toJson .Values.resources }}
+            requests: {{ toJson $resources }}
+            limits: {{ toJson $resources }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              {{- if $drm }}
+              add: [SYS_PTRACE]
+              {{- end }}
           volumeMounts:
             - name: proc
               mountPath: {{ quote $settings.procRoot }}

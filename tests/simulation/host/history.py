@@ -7,7 +7,8 @@ from agent.policy.snapshot import HOST
 from agent.settings import Settings
 from tests.simulation.agent_process import AgentProcess
 from tests.simulation.history import History
-from tests.simulation.host.machine import SLICE, App, Machine
+from tests.simulation.host.driver import Driver
+from tests.simulation.host.machine import GPUS, SLICE, App, Machine
 from tests.simulation.host.promises import Promises
 from tests.simulation.promise import PRIORITIES, TOTAL_GIB, WARNING_SHARE, promise
 
@@ -21,11 +22,13 @@ NEAR = ("-a {}", "--alias={}", "\u201c--alias {}\u201d", "--Alias '{}'")
 class HostHistory(History):
     def __init__(self, seed, folder):
         super().__init__(seed)
+        self.has_gpus = self.random.random() < 0.3
+        self.choices |= {"gpu_memory_warning": "20%", "gpu_memory_critical": "10%"} if self.has_gpus else {}
         self.apps = [self._new_app(f"app{index}") for index in range(self.random.randint(3, 5))]
         self.choices["workloads"] = self._entries()
         self.settings = Settings(**self.choices, state_dir=str(folder))
         shutil.rmtree(folder_in(str(folder)), ignore_errors=True)
-        self.machine = Machine(self.time, self.random)
+        self.machine = Machine(self.time, self.random, self.has_gpus)
         self.promises = Promises(self.time, self.machine, self.settings, self.note)
         self.agent = AgentProcess(self.time, self.machine, self.promises, self.settings, self.note)
         self.machine.on_memory, self.machine.on_signal = self.promises.on_memory, self.promises.on_signal
@@ -33,7 +36,11 @@ class HostHistory(History):
         self._ambush = None
 
     def replacements(self):
-        return self.machine.replacements()
+        return self.machine.replacements() | {
+            "agent.wiring.gpu_sources": lambda *_: [Driver(self.machine, self.agent.process)] * self.has_gpus,
+            "agent.node.gpu.source.read": lambda _: None,
+            "agent.node.gpu.watch.POLL_SECONDS": 0.5,
+        }
 
     def _new_app(self, name):
         random = self.random
@@ -46,6 +53,7 @@ class HostHistory(History):
             in_slice=random.random() < 0.4,
             has_worker=random.random() < 0.4,
             restart_seconds=random.choice((None, None, 0.1, 3, 12)),
+            gpu_gib={name: random.uniform(2, 10) for name in GPUS if self.has_gpus and random.random() < 0.6},
         )
 
     def _entries(self):
@@ -73,6 +81,7 @@ class HostHistory(History):
         self.time.run(3)
         self.agent.start()
         weights = {self.grow: 8, self.shrink: 3, self.crowd: 2, self.start_again: 2, self.crash: 1, self.unblock: 1}
+        weights |= {self.grow_on_gpu: 10, self.break_gpu: 3} if self.has_gpus else {}
         self.play(weights | {self.restart: 2, self.blind: 1, self.ambush: 4}, ACTIONS)
         self.wait_for_a_victim(self.promises.liveness)
 
@@ -80,8 +89,9 @@ class HostHistory(History):
         self.note("action", "calm")
         self._ambush, self.machine.is_troubled, self.machine.outsider_gib = None, False, 1
         for app in self.apps:
-            app.gib = 1
+            app.gib, app.gpu_gib = 1, dict.fromkeys(app.gpu_gib, 1)
         for run in self.machine.runs:
+            run.gpu_gib = dict.fromkeys(run.gpu_gib, 1)
             self.machine.resize(run, 1)
             # What was stuck comes loose, and its supervisor may start it again.
             for task in run.tasks:
@@ -108,8 +118,7 @@ class HostHistory(History):
 
     def _would_fit(self, choice):
         limits = self.machine.limits()
-        own = [limits[HOST], limits[SLICE if choice.run.app.in_slice else HOST]]
-        return all(available - choice.gib > WARNING_SHARE * total for total, available, _ in own)
+        return all(limits[name][1] - gib > WARNING_SHARE * limits[name][0] for name, gib in choice.sizes.items())
 
     def _serving(self):
         return [run for run in self.machine.runs if run.is_serving]
@@ -128,6 +137,24 @@ class HostHistory(History):
         available = min(limits[HOST][1], limits[SLICE if run.app.in_slice else HOST][1])
         self.machine.resize(run, min(45, run.tasks[-1].gib + max(0, available - self.random.uniform(0.3, 7))))
         return run.app.name, round(run.gib, 1)
+
+    def grow_on_gpu(self):
+        """In one call, as cudaMalloc does."""
+        if not (uses := [(run, name) for run in self._serving() for name in run.gpu_gib]):
+            return None
+        run, name = self.random.choice(uses)
+        run.gpu_gib[name] += max(0, self.machine.limits()[name][1] - self.random.uniform(0.3, 6))
+        self.machine.on_memory()
+        return run.app.name, name, round(run.gpu_gib[name], 1)
+
+    def break_gpu(self):
+        self._set_gpu_fault(fault := self.random.choice(("hangs", "hangs", *GPUS)))
+        self.time.after(self.random.choice((1, 8, 30)), self._set_gpu_fault, None)
+        return fault, self.grow_on_gpu(), self.random.random() < 0.5 and self.grow()
+
+    def _set_gpu_fault(self, fault):
+        self.machine.gpu_fault = fault
+        self.machine.on_memory()
 
     def shrink(self):
         self.machine.outsider_gib = 2

@@ -1,4 +1,4 @@
-"""A model of a host: its processes, their supervisors, a slice with a limit, and what psutil shows of them."""
+"""A host: its processes, their supervisors, a slice with a limit, GPUs, and what psutil shows of them."""
 
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -13,6 +13,7 @@ from tests.simulation.virtual_time import EPOCH
 
 SLICE, SLICE_GIB = "/models.slice", 32
 BOOTED_AT = EPOCH - 1000
+GPUS, GPU_GIB = ("gpu:0", "gpu:1"), 40
 SUPERVISOR, AGENT = 2, 3
 PID_REUSE_SECONDS = 12
 
@@ -29,6 +30,7 @@ class App:
     in_slice: bool
     has_worker: bool  # a child that holds nearly all of its memory
     restart_seconds: float | None  # None with no supervisor
+    gpu_gib: dict  # what it takes on each card when it starts
 
 
 @dataclass(eq=False)
@@ -38,6 +40,7 @@ class Run:
     app: App
     started_at: float
     tasks: list = field(default_factory=list)  # the root comes first
+    gpu_gib: dict = field(default_factory=dict)  # held by its last task
     # The rest is for the promises.
     signalled_at: float = 0.0
     is_finishing_owed: bool = False
@@ -45,6 +48,11 @@ class Run:
     @property
     def gib(self):
         return sum(task.gib for task in self.tasks if task.is_alive)
+
+    def held(self, limit_name):
+        if limit_name in GPUS:
+            return self.gpu_gib.get(limit_name, 0) * self.tasks[-1].is_alive
+        return self.gib * (limit_name == HOST or self.app.in_slice)
 
     @property
     def is_serving(self):
@@ -71,13 +79,15 @@ class Machine:
 
     root = ""
 
-    def __init__(self, time, random):
+    def __init__(self, time, random, has_gpus):
         self._time, self._random = time, random
         self.tasks = {1: Task(1, 0, ["init"]), SUPERVISOR: Task(SUPERVISOR, 1, ["supervisord"])}
         self.tasks[AGENT] = Task(AGENT, 1, ["llmkube-watchdog", "run"])
         self.runs = []
         self.outsider_gib = 2.0
         self.is_readable = True
+        self.gpus = GPUS if has_gpus else ()
+        self.gpu_fault = None  # `hangs`, or the name of a card that is lost
         self.is_troubled = True  # whether new processes may be foreign or stuck
         self.changed_at = 0.0
         self.on_memory = self.on_signal = None
@@ -86,13 +96,16 @@ class Machine:
     # Memory.
 
     def limits(self):
-        """The size of each, what is available under it, and the runs that hold memory there."""
-        holders = [run for run in self.runs if run.gib]
-        inside = [run for run in holders if run.app.in_slice]
-        return {
-            HOST: (TOTAL_GIB, max(0.0, TOTAL_GIB - self.outsider_gib - sum(run.gib for run in holders)), holders),
-            SLICE: (SLICE_GIB, max(0.0, SLICE_GIB - sum(run.gib for run in inside)), inside),
-        }
+        """The size of each, what is available under it, and what each run holds there."""
+        limits = {}
+        for name, total in ({HOST: TOTAL_GIB, SLICE: SLICE_GIB} | dict.fromkeys(self.gpus, GPU_GIB)).items():
+            holders = {run: gib for run in self.runs if (gib := run.held(name))}
+            available = total - sum(holders.values()) - self.outsider_gib * (name == HOST)
+            limits[name] = (total, max(0.0, available), holders)
+        return limits
+
+    def is_known(self, limit_name):
+        return self.is_readable and not (limit_name in GPUS and self.gpu_fault in ("hangs", limit_name))
 
     def read(self):
         if not self.is_readable:
@@ -116,7 +129,7 @@ class Machine:
     # Processes.
 
     def start(self, app):
-        run = Run(app, self._time.now)
+        run = Run(app, self._time.now, gpu_gib=dict(app.gpu_gib))
         port = f"--port={self._random.randrange(8000, 9000)}"
         program = ["llama-server"] if app.runtime == "llamacpp" else ["vllm", "serve"]
         root = self._fork(run, SUPERVISOR, [*program, "--alias", app.name, port])
@@ -200,9 +213,6 @@ class _Handle:
         if not (self._own and self._own.is_alive):
             raise psutil.NoSuchProcess(self.pid)
         return self._own
-
-    def is_running(self):
-        return self._own.is_alive
 
     def status(self):
         return self._task() and psutil.STATUS_SLEEPING

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agent.policy.snapshot import HOST
 from agent.report.changes import Kind
 from agent.report.health import problems
-from tests.simulation.host.machine import SLICE, Run
+from tests.simulation.host.machine import GPUS, SLICE, Run
 from tests.simulation.promise import (
     CRITICAL_SHARE,
     GRACE_SECONDS,
@@ -26,6 +26,8 @@ SCAN_SECONDS = 5.1
 LIVENESS_SECONDS = 15 + 2 * (GRACE_SECONDS + OVERDUE_SECONDS) + 3 * 5
 # An agent that is back this soon after a SIGTERM finishes the stop, even if it is blind for a while.
 RESUME_SECONDS = 15
+# A GPU's reading is good for one poll, and for as long again as a driver may take.
+GPU_READING_SECONDS = 0.5 + 1.1
 
 
 @dataclass
@@ -35,7 +37,8 @@ class Choice:
     id: str
     run: Run
     at: float
-    gib: float
+    limit: str
+    sizes: dict  # what it held under each limit
     grace: float
     agent: object
     is_signalled: bool = False
@@ -53,6 +56,7 @@ class Promises:
         self.liveness = Liveness(time, self._is_eviction_due, LIVENESS_SECONDS, note)
         self.on_decision = None
         self._agent, self._started_at, self._blind_at = None, 0.0, 0.0
+        self._short_since, self._short_until, self._moved_at = {}, {}, 0.0
         self._tried = set()  # the runs whose stop this agent has asked for
 
     def on_start(self, agent):
@@ -77,14 +81,17 @@ class Promises:
             run.is_finishing_owed = False
 
     def on_memory(self):
+        self._moved_at = self._time.now
+        self._short_until |= dict.fromkeys(self._short_since, self._time.now)
+        self._short_since = {name: self._short_since.get(name, self._time.now) for name in self._short_limits()}
         self.liveness.look()
 
     def on_step(self, step, changes):
         if not step.state.pressure.known:
             self._blind_at = self._time.now
+        self._tried |= {self._run_of(attempt.victim) for attempt in step.decision.attempts}
         if attempt := step.decision.eviction:
             self._on_decision(attempt)
-        self._tried |= {self._run_of(attempt.victim) for attempt in step.decision.attempts}
         for change in changes:
             if change.kind == Kind.EVICTED:
                 self._on_counted(change.eviction_id)
@@ -100,37 +107,51 @@ class Promises:
         return self._machine.tasks[int(workload.instance.removeprefix("pid "))].run
 
     def _short_limits(self):
-        limits = self._machine.limits() if self._machine.is_readable else {}
-        return {name: limit for name, limit in limits.items() if limit[1] < CRITICAL_SHARE * limit[0]}
+        limits = self._machine.limits().items()
+        return {
+            name: limit
+            for name, limit in limits
+            if limit[1] < CRITICAL_SHARE * limit[0] and self._machine.is_known(name)
+        }
 
     def _spent(self):
         return [choice for choice in self.choices if self._time.now - choice.at < self._settings.eviction_window]
 
     def _on_decision(self, attempt):
         now, run = self._time.now, self._run_of(attempt.victim)
-        short = [limit for limit in self._short_limits().values() if run in limit[2]]
-        promise(short, "a victim holds memory under a limit that is known to be Critical")
+        name = SLICE if attempt.limit == f"cgroup:{SLICE}" else attempt.limit
+        was_just_short = name in GPUS and now - self._short_until.get(name, 0) < GPU_READING_SECONDS
+        promise(
+            name in self._short_limits() or was_just_short, "a victim goes for a limit that is known to be Critical"
+        )
+        promise(run.held(name) or (name in GPUS and name in run.gpu_gib), "a victim holds memory under that limit")
         counted = [choice for choice in self._spent() if choice.counted_at and not choice.is_forgotten]
         promise(len(counted) < self._settings.max_evictions, "the budget holds")
-        awaited = [choice for choice in counted if now - choice.at < choice.grace + OVERDUE_SECONDS]
-        promise(not any(choice.run.gib and self._is_within_reach(choice) for choice in awaited), "one victim at a time")
-        if now > self._machine.changed_at + SCAN_SECONDS and run.is_serving:
-            self._note("checked", "choice")
-            faults = [self._fault_of_choice(run, *limit) for limit in short]
-            promise(not all(faults), faults[0])
-        self.choices.append(Choice(attempt.id, run, now, run.gib, attempt.grace_seconds, self._agent))
+        for choice in counted:
+            # Each card has its own turn, and the host waits for none of them.
+            is_ahead = choice.run.held(name) if name in GPUS else choice.run.gib and choice.limit not in GPUS
+            is_awaited = now - choice.at < choice.grace + OVERDUE_SECONDS and self._is_within_reach(choice)
+            promise(not (is_ahead and is_awaited), "one victim at a time")
+        # A GPU's reading may lack the latest change, unless it was that change that made the GPU short.
+        is_read = name not in GPUS or self._moved_at <= max(now - GPU_READING_SECONDS, self._short_since.get(name, 0))
+        if now > self._machine.changed_at + SCAN_SECONDS and run.is_serving and is_read:
+            self._note("checked", "choice on a GPU" if name in GPUS else "choice")
+            fault = self._fault_of_choice(run, *self._machine.limits()[name])
+            promise(not fault, fault)
+        sizes = {limit_name: run.held(limit_name) for limit_name in self._machine.limits() if run.held(limit_name)}
+        self.choices.append(Choice(attempt.id, run, now, name, sizes, attempt.grace_seconds, self._agent))
 
     def _is_within_reach(self, choice):
         """An agent that takes up a stop, and may not signal what is left, has nothing to wait for."""
         return choice.agent is self._agent or not any(task.is_foreign for task in choice.run.tasks)
 
     def _fault_of_choice(self, run, total, available, holders):
-        if sum(holder.gib for holder in holders) < (total - available) / 2 - 1e-6:
+        if sum(holders.values()) < (total - available) / 2 - 1e-6:
             return "the guard holds"
         if len(holders) < 2:
             return "the last workload stays"
         candidates = [holder for holder in holders if holder.is_serving and not is_spared(holder.app)]
-        ahead = [other for other in candidates if (rank(other.app), -other.gib) < (rank(run.app), -run.gib)]
+        ahead = [other for other in candidates if (rank(other.app), -holders[other]) < (rank(run.app), -holders[run])]
         if any(other not in self._tried and not self._is_unanswered(other) for other in ahead):
             return "victims go by priority, then by size"
         refused = [other.app for other in ahead if not self._is_unanswered(other) and not self._is_blocked(other)]
@@ -184,6 +205,8 @@ class Promises:
         choice.is_lifted = True
         if choice.is_unblocked:
             return
+        is_long_known = self._machine.is_known(choice.limit) or self._time.now - self._moved_at < GPU_READING_SECONDS
+        promise(is_long_known, "no block lifts while its GPU is unknown")
         limits = self._machine.limits()
         shares_the_slice = choice.run.app.in_slice and any(run.is_serving for run in limits[SLICE][2])
         is_settled = self._time.now > self._machine.changed_at + SCAN_SECONDS
@@ -215,7 +238,7 @@ class Promises:
             # What a stopped run has left may be known to the agent or not, so it counts only where it holds fire.
             serving = [run for run in holders if run.is_serving and not self._is_blocked(run)]
             rooted = [run for run in holders if run.tasks[0].is_alive]
-            if len(serving) < 2 or sum(run.gib for run in rooted) <= (total - available) / 2 + 1e-6:
+            if len(serving) < 2 or sum(holders[run] for run in rooted) <= (total - available) / 2 + 1e-6:
                 continue
             evictable = [run.app for run in holders if not is_spared(run.app)]
             for run in serving:

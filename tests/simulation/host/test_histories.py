@@ -10,7 +10,10 @@ def test_every_promise_holds_with_supervisors_restarts_and_processes_that_will_n
     expected = {("skip", skip) for skip in (Skip.API_ERROR, Skip.BELOW_GUARD, Skip.FLOOR, Skip.RATE_LIMITED)}
     expected |= {("log", kind) for kind in set(Kind) - {Kind.UNHELD, Kind.UNSURE}}
     expected |= {("stopped", what) for what in ("victim", "respawn", "remains")}
-    assert not (expected | {("checked", "choice"), ("stopped within", "45 s")}) - coverage.keys()
+    assert (
+        not (expected | {("checked", "choice"), ("checked", "choice on a GPU"), ("stopped within", "45 s")})
+        - coverage.keys()
+    )
 
 
 def test_a_seed_always_gives_the_same_history(tmp_path):

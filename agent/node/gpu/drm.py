@@ -1,0 +1,128 @@
+"""AMD's and Intel's GPUs, through each process's DRM fdinfo, and sysfs for the totals."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from agent.common.jobs import Clock
+from agent.common.quantity import GIB, MIB
+from agent.node.files import ReadError, read_number
+from agent.node.gpu.fdinfo import DrmFile, drm_descriptors, read_drm_file
+from agent.node.gpu.pci import adapters
+from agent.node.gpu.source import Card, GpuClient, Holding
+from agent.node.processes import UNREADABLE, ProcessTable
+from agent.policy.gpu import Gpu
+from agent.policy.snapshot import HOST, Memory
+
+_VENDORS = {"amdgpu": "amd", "i915": "intel", "xe": "intel"}
+# An APU has a little "VRAM" set aside from the host's memory. It is always full, and models live in GTT.
+CARVE_OUT_BYTES = 2 * GIB
+# Where sysfs lists no GPU, as in some containers, this much memory that nothing explains is reason to look for one.
+SUSPICIOUS_SHARE = 0.1
+# Every process is searched again when this much more is held by no known client: an old one may have opened the GPU.
+UNCLAIMED_STEP_BYTES = 512 * MIB
+SEARCH_SECONDS, ADAPTER_SECONDS = 1.0, 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Process:
+    client: GpuClient
+    descriptors: list[str] | None  # None if the agent may not look
+
+
+class DrmSource:
+    vendor = "drm"
+
+    def __init__(self, proc_root: str, sys_root: str, memory: Callable[[], Memory], clock: Clock) -> None:
+        self._proc_root = proc_root
+        self._sys_root = sys_root
+        self._memory = memory
+        self._clock = clock
+        self._table = ProcessTable(self._inspect)
+        self._devices: dict[str, str] = {}  # the vendor, by PCI address
+        self._listed_at = self._searched_at = -math.inf
+        self._unclaimed_bytes = 0
+
+    def read(self) -> list[Card]:
+        now = self._clock()
+        if now - self._listed_at >= ADAPTER_SECONDS:
+            self._listed_at = now
+            found = adapters(self._sys_root)
+            self._devices |= {adapter.address: adapter.vendor for adapter in found if adapter.driver in _VENDORS}
+        memory = self._memory()
+        host_bytes = sum(limit.total_bytes for limit in memory.limits if limit.name == HOST)
+        if not self._devices and memory.unexplained_bytes <= SUSPICIOUS_SHARE * host_bytes:
+            return []
+        self._table.refresh(now)
+        cards = self._cards()
+        unclaimed = _unclaimed_bytes(cards, memory)
+        if unclaimed > self._unclaimed_bytes + UNCLAIMED_STEP_BYTES and now - self._searched_at >= SEARCH_SECONDS:
+            self._searched_at = now
+            self._table.refresh(now, again=range(2**22 + 1))  # every PID that Linux has
+            cards = self._cards()
+            self._unclaimed_bytes = _unclaimed_bytes(cards, memory)
+        self._unclaimed_bytes = min(self._unclaimed_bytes, unclaimed)
+        return cards
+
+    def free_bytes(self) -> list[int | None]:
+        return [self._gpu(address).free_bytes for address in sorted(self._devices)]
+
+    def _inspect(self, pid: int) -> _Process | None:
+        try:
+            descriptors = drm_descriptors(f"{self._proc_root}/{pid}")
+        except PermissionError:
+            return _Process(GpuClient.of(pid), None)
+        return _Process(GpuClient.of(pid), descriptors) if descriptors else None
+
+    def _cards(self) -> list[Card]:
+        files = self._open_files()
+        hidden = tuple(process.client for process in self._table.entries.values() if process.descriptors is None)
+        cards = []
+        for address in sorted(self._devices):
+            gpu = self._gpu(address)
+            if gpu.total_bytes is None and not gpu.failure:
+                # Intel's cards have no totals in sysfs, so only their use shows whether they have memory of their own.
+                has_vram = sum(file.vram_bytes for _, file in files[address]) > CARVE_OUT_BYTES
+                gpu = replace(gpu, is_unified=gpu.is_unified or not has_vram)
+            holdings = [
+                Holding(client, file.vram_bytes + (file.host_bytes if gpu.is_unified else 0), file.host_bytes)
+                for client, file in files[address]
+            ]
+            cards.append(Card(gpu, tuple(holdings), hidden))
+        return cards
+
+    def _open_files(self) -> dict[str, list[tuple[GpuClient, DrmFile]]]:
+        """By device. A client that is open twice, or shared by a fork, counts once, for the lowest PID."""
+        files, counted = defaultdict(list), set()
+        for pid, process in sorted(self._table.entries.items()):
+            with suppress(*UNREADABLE):
+                if process.descriptors and GpuClient.of(pid).key == process.client.key:
+                    for file in filter(None, map(read_drm_file, process.descriptors)):
+                        if file.driver in _VENDORS and (file.device, file.client_id) not in counted:
+                            counted.add((file.device, file.client_id))
+                            self._devices.setdefault(file.device, _VENDORS[file.driver])
+                            files[file.device].append((process.client, file))
+        return files
+
+    def _gpu(self, address: str) -> Gpu:
+        gpu = Gpu(vendor=self._devices[address], name=address)
+        folder = f"{self._sys_root}/bus/pci/devices/{address}"
+        try:
+            total = read_number(f"{folder}/mem_info_vram_total")
+            if total is None or total <= CARVE_OUT_BYTES:
+                return replace(gpu, is_unified=total is not None)
+            used = read_number(f"{folder}/mem_info_vram_used")
+        except ReadError as error:
+            return replace(gpu, failure=str(error))
+        if used is None:
+            return replace(gpu, failure="it has gone from sysfs")
+        return replace(gpu, total_bytes=total, free_bytes=max(0, total - used))
+
+
+def _unclaimed_bytes(cards: list[Card], memory: Memory) -> int:
+    unclaimed = max(0, memory.unexplained_bytes - sum(held.host_bytes for card in cards for held in card.holdings))
+    for card in cards:
+        unclaimed += max(0, card.gpu.used_bytes - sum(held.gpu_bytes for held in card.holdings))
+    return unclaimed

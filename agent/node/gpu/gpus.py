@@ -1,0 +1,109 @@
+"""All of the node's GPUs, and whose their memory is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agent.common.jobs import Job
+from agent.node.gpu.source import Card, GpuClient, Holding
+from agent.node.gpu.watch import GpuWatch
+from agent.policy.gpu import Gpu, Outsider
+from agent.policy.snapshot import HOST, Memory
+from agent.policy.workload import Workload
+
+# The longest that a decision waits for a healthy driver. After that its GPUs are unknown.
+REFRESH_SECONDS = 0.05
+# Of the host. Unified memory has no figure of its own to poll, but it shows in what the host cannot explain.
+MOVED_SHARE = 0.01
+NAMED_OUTSIDERS = 3
+
+
+class Gpus:
+    def __init__(self, watches: Sequence[GpuWatch]) -> None:
+        self._watches = watches
+        self._holders: set[str] = set()  # the workloads that held GPU memory in the last sample
+        self._unexplained_bytes: int | None = None  # when unified memory was last read for its sake
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [watch.job for watch in self._watches]
+
+    def await_first_reading(self, seconds: float) -> None:
+        """Starts the readers. With no GPU they answer at once."""
+        for job in self.jobs:
+            job.start()
+        for job in self.jobs:
+            job.wait_for_turn(seconds)
+
+    def latest(self) -> tuple[Gpu, ...]:
+        return tuple(card.gpu for card in self._cards())
+
+    def catch_up(self, workloads: tuple[Workload, ...], memory: Memory) -> None:
+        """A reading from before a victim went would cost a second one, and one from before a load the wrong one."""
+        has_one_gone = not self._holders <= {workload.key for workload in workloads}
+        host_bytes = sum(limit.total_bytes for limit in memory.limits if limit.name == HOST)
+        before = self._unexplained_bytes
+        has_moved = before is not None and abs(memory.unexplained_bytes - before) > MOVED_SHARE * host_bytes
+        if has_moved or before is None:
+            self._unexplained_bytes = memory.unexplained_bytes
+        for watch in self._watches:
+            gpus = [card.gpu for card in watch.cards()]
+            if (gpus and has_one_gone) or (has_moved and any(gpu.is_unified for gpu in gpus)):
+                watch.refresh(REFRESH_SECONDS)
+
+    def attribute(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], tuple[Gpu, ...]]:
+        """The workloads with what they hold, and the GPUs with who else holds theirs. All from one reading."""
+        if not (cards := self._cards()):
+            return workloads, ()
+        owners = {key: workload.key for workload in workloads for key in (workload.key, *workload.member_keys)}
+
+        def owner_of(client: GpuClient) -> str | None:
+            return owners.get(client.key) or owners.get(client.pod)
+
+        held: dict[str, dict[int, int]] = defaultdict(dict)
+        host_bytes = Counter[str]()
+        gpus = []
+        for card in cards:
+            if any(map(owner_of, card.hidden)):
+                failure = "the agent may not read which files a workload has open, which takes CAP_SYS_PTRACE"
+                card = Card(replace(card.gpu, failure=failure, lacks_access=True))
+            index, unmanaged = card.gpu.index, []
+            for holding in card.holdings:
+                if owner := owner_of(holding.client):
+                    held[owner][index] = held[owner].get(index, 0) + holding.gpu_bytes
+                    host_bytes[owner] += holding.host_bytes
+                else:
+                    unmanaged.append(holding)
+            gpus.append(_with_outsiders(card, unmanaged))
+        self._holders = set(held)
+
+        def measured(workload: Workload) -> Workload:
+            if not workload.size or workload.key not in held:
+                return workload
+            amounts = tuple(sorted(held[workload.key].items()))
+            return replace(
+                workload, size=replace(workload.size, gpu_bytes=amounts, device_bytes=host_bytes[workload.key])
+            )
+
+        return tuple(map(measured, workloads)), tuple(gpus)
+
+    def _cards(self) -> list[Card]:
+        cards = (card for watch in self._watches for card in watch.cards())
+        return [
+            card if card.gpu.index == index else replace(card, gpu=replace(card.gpu, index=index))
+            for index, card in enumerate(cards)
+        ]
+
+
+def _with_outsiders(card: Card, unmanaged: list[Holding]) -> Gpu:
+    sizes = Counter[GpuClient]()
+    for holding in unmanaged:
+        sizes[holding.client] += holding.gpu_bytes
+    return replace(
+        card.gpu,
+        outsiders=tuple(
+            Outsider(client.pid, client.name, size) for client, size in sizes.most_common(NAMED_OUTSIDERS) if size
+        ),
+        outsiders_host_bytes=sum(holding.host_bytes for holding in unmanaged),
+        unlisted_bytes=max(0, card.gpu.used_bytes - sum(holding.gpu_bytes for holding in card.holdings)),
+    )

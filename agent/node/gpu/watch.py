@@ -1,0 +1,127 @@
+"""Keeps the latest reading of one driver. A call to it can block for seconds, so it has a thread of its own."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from agent.common.jobs import Clock, Job
+from agent.node.fill import FillHistory
+from agent.node.gpu.source import Card, GpuSource
+from agent.policy.config import Policy
+from agent.policy.gpu import Gpu
+
+# GPU memory is taken in one call, so no headroom makes it safe to look less often. A crossing waits half of this.
+POLL_SECONDS = 0.135
+# Who holds what is read again at once when a card's free memory has moved by this much of its size, at the tick if it
+# has moved at all, and after this many ticks if it has not.
+MOVED_SHARE, UNMOVED_TICKS = 0.0025, 12
+LATE_SECONDS = 1.0
+
+
+class _Reading(NamedTuple):
+    cards: list[Card]
+    began_at: float  # of the last full read
+    good_until: float
+
+
+class GpuWatch:
+    def __init__(
+        self,
+        source: GpuSource,
+        policy: Policy,
+        interval: float,
+        *,
+        on_new_client: Callable[[], object],
+        on_change: Callable[[], None],
+        clock: Clock,
+    ) -> None:
+        self._source = source
+        self._policy = policy
+        self._interval = interval
+        self._on_new_client = on_new_client
+        self._on_change = on_change
+        self._clock = clock
+        self._reading = _Reading([], -math.inf, clock() + LATE_SECONDS)
+        self._wanted_after = self._polled_at = -math.inf
+        self._histories: dict[int, FillHistory] = defaultdict(FillHistory)
+        self.job = Job(f"{source.vendor} GPU reader", self._read)
+
+    def cards(self) -> list[Card]:
+        """It never waits. A reading that is late, or older than one that was asked for, is unknown."""
+        reading = self._reading
+        is_late = self._clock() > reading.good_until
+        if not is_late and reading.began_at >= self._wanted_after:
+            return reading.cards
+        gpus = [card.gpu for card in reading.cards]
+        if is_late and reading.began_at == -math.inf:  # it hangs in its very first call, so it has a GPU
+            gpus = [Gpu(vendor=self._source.vendor)]
+        failure = "its driver does not answer in time"
+        return [
+            Card(
+                Gpu(
+                    vendor=gpu.vendor, name=gpu.name, is_unified=gpu.is_unified, failure=failure, is_pending=not is_late
+                )
+            )
+            for gpu in gpus
+        ]
+
+    def refresh(self, seconds: float) -> None:
+        """Has it read again, and waits that long at most. For a driver that hangs already, it does not wait."""
+        was_usable = any(not card.gpu.failure for card in self.cards())
+        self._wanted_after = self._clock()
+        self.job.wait_for_turn(seconds if was_usable else 0)
+
+    def _read(self) -> float:
+        before, now = self._reading, self._clock()
+        if before.began_at < self._wanted_after or self._needs_full_read(before, now):
+            cards, began_at = self._with_rates(self._source.read()), now
+            if _client_keys(cards) - _client_keys(before.cards):
+                self._on_new_client()  # or it would pass for an outsider until the next scan of the processes
+        else:
+            cards, began_at = before.cards, before.began_at
+        is_defended = self._policy.defends_gpus
+        delay = min(self._interval, POLL_SECONDS) if cards and is_defended else self._interval
+        was_unknown = self._clock() > before.good_until or before.began_at < self._wanted_after
+        # Counted from before the calls, so that a slow answer is not taken for a fresh one.
+        self._reading = _Reading(cards, began_at, now + delay + LATE_SECONDS)
+        if cards and (was_unknown or (cards != before.cards and (is_defended or not before.cards))):
+            self._on_change()
+        return max(0.0, now + delay - self._clock()) or POLL_SECONDS
+
+    def _needs_full_read(self, before: _Reading, now: float) -> bool:
+        """Asking who holds what costs ten times as much as asking what is free, so the second decides on the first."""
+        age, previous_at, self._polled_at = now - before.began_at, self._polled_at, now
+        free_now = self._source.free_bytes()
+        is_all_polled = len(free_now) == len(before.cards) and free_now and None not in free_now
+        if age >= (UNMOVED_TICKS if is_all_polled else 1) * self._interval:
+            return True
+        for position, (card, free) in enumerate(zip(before.cards, free_now, strict=False)):
+            gpu = card.gpu
+            if free == gpu.free_bytes and not gpu.fill_bytes_per_second:
+                continue
+            if gpu.failure or gpu.free_bytes is None or gpu.total_bytes is None:
+                continue
+            is_due = age >= self._interval or gpu.fill_bytes_per_second
+            if is_due or free is None or self._is_news(gpu.total_bytes, gpu.free_bytes, free):
+                self._histories[position].add(previous_at, gpu.free_bytes)  # it stood still until the last poll
+                return True
+        return False
+
+    def _is_news(self, total: int, before: int, after: int) -> bool:
+        thresholds = (self._policy.gpu_memory_warning, self._policy.gpu_memory_critical)
+        marks = [threshold.of(total) for threshold in thresholds if threshold]
+        return abs(after - before) >= MOVED_SHARE * total or any((before < mark) != (after < mark) for mark in marks)
+
+    def _with_rates(self, cards: list[Card]) -> list[Card]:
+        def with_rate(position: int, card: Card) -> Card:
+            free = card.gpu.free_bytes
+            rate = 0.0 if free is None else self._histories[position].rate(self._clock(), free)
+            return replace(card, gpu=replace(card.gpu, fill_bytes_per_second=rate)) if rate else card
+
+        return [with_rate(position, card) for position, card in enumerate(cards)]
+
+
+def _client_keys(cards: list[Card]) -> set[str]:
+    return {holding.client.key for card in cards for holding in card.holdings}
