@@ -20,7 +20,7 @@ dev: .venv/.dev
 	$(PIP) -r requirements-dev.lock
 	@touch $@
 
-# etcd, the Kubernetes control plane, kubectl, Helm and Prometheus, from conda-forge.
+# etcd, the Kubernetes control plane, kubectl, Helm, Prometheus, Ollama and llama.cpp, from conda-forge.
 tools: dev
 	$(BIN)/python -m tests.rig.tools
 

@@ -4,12 +4,13 @@ import os
 from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, SecretStr, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from agent.common.errors import UserError, did_you_mean
 from agent.common.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
+from agent.declared.hooks import parse_command, parse_secret_url
 from agent.declared.words import parse_flag, parse_gpu_limit, parse_priority, parse_runtime
 from agent.host.entries import Entry
 from agent.kube.options import Options
@@ -20,7 +21,7 @@ ENV_PREFIX = "WATCHDOG_"
 # The defaults of these allow more than a user who typed the key is likely to have meant.
 SAFEGUARDS = ("dry_run", "respect_requests", "evictable_runtimes", "discover", "max_evictions", "friendly_fire_guard")
 # The keys whose value is text even where YAML would see a number: `cmdline: 3.10` is not 3.1.
-TEXT_KEYS = ("name", "cmdline", "executable", "runtime")
+TEXT_KEYS = ("name", "cmdline", "executable", "model", "runtime", "stopcommand", "startcommand", "onevent")
 
 
 def _text(value: object) -> str:
@@ -55,6 +56,8 @@ Available = Annotated[Threshold, NoDecode, PlainValidator(parse_threshold)]
 OptionalAvailable = Annotated[
     Threshold | None, NoDecode, PlainValidator(lambda value: None if value in ("", None) else parse_threshold(value))
 ]
+Command = Annotated[tuple[str, ...], NoDecode, BeforeValidator(parse_command)]
+OptionalText = Annotated[str, BeforeValidator(lambda value: "" if value is None else _text(value).strip())]
 Word = BeforeValidator(lambda value: str(value).strip().lower())
 
 
@@ -86,12 +89,13 @@ class _Section(BaseModel):
 class Match(_Section):
     # Not stripped: a final space tells "--alias chat " from "--alias chat-prod".
     cmdline: Annotated[str, BeforeValidator(_text)] = ""
-    executable: Annotated[str, BeforeValidator(lambda value: "" if value is None else _text(value).strip())] = ""
+    executable: OptionalText = ""
+    model: Annotated[str, BeforeValidator(lambda value: _text(value).strip())] = ""
 
     @model_validator(mode="after")
     def _is_not_everything(self) -> Self:
-        if not self.cmdline.strip() and not self.executable:
-            raise UserError("needs cmdline or executable")
+        if not self.cmdline.strip() and not self.executable and not self.model:
+            raise UserError("needs cmdline or executable, or model")
         return self
 
 
@@ -103,6 +107,14 @@ class WorkloadSettings(_Section):
     runtime: Annotated[str, BeforeValidator(lambda value: parse_runtime("" if value is None else _text(value)))] = ""
     device_memory: Annotated[int, BeforeValidator(parse_bytes)] = 0
     gpu_memory_limit: Annotated[int, BeforeValidator(parse_gpu_limit)] = 0
+    stop_command: Command = ()
+    start_command: Command = ()
+
+    @model_validator(mode="after")
+    def _leaves_a_model_to_its_server(self) -> Self:
+        if self.match.model and (self.stop_command or self.start_command):
+            raise UserError("stopCommand and startCommand do not go with match.model: its server unloads a model")
+        return self
 
     def entry(self) -> Entry:
         return Entry(
@@ -110,11 +122,14 @@ class WorkloadSettings(_Section):
             # As psutil decodes a command line, whatever the locale.
             cmdline=os.fsdecode(self.match.cmdline.encode()),
             executable=os.fsdecode(self.match.executable.encode()),
+            model=self.match.model,
             priority=self.priority,
             protected=self.eviction_protection,
             runtime=self.runtime,
             device_bytes=self.device_memory,
             gpu_limit_bytes=self.gpu_memory_limit,
+            stop_command=self.stop_command,
+            start_command=self.start_command,
         )
 
 
@@ -162,7 +177,10 @@ class Settings(BaseSettings):
     last_resort: OptionalAvailable = _setting(
         "", "below this much available host memory, evict even the last workload, of any runtime"
     )
-    discover: Flag = _setting(True, "host mode: find llama-server, Ollama, oMLX and vLLM")
+    discover: Flag = _setting(True, "host mode: find llama.cpp, Ollama, oMLX, SGLang, TGI and vLLM")
+    supervisors: Flag = _setting(
+        False, "host mode: stop a victim through systemd, Docker or Podman, and start it again when its block lifts"
+    )
     workloads: tuple[WorkloadSettings, ...] = _setting((), "host mode: other programs, and policy for each workload")
 
     node_name: str = _setting("", "this node's name; turns Kubernetes mode on")
@@ -178,6 +196,10 @@ class Settings(BaseSettings):
 
     state_dir: str = _setting("", "keeps blocks and eviction history across restarts")
     record_dir: str = _setting("", "keeps a record of each incident, for `replay`")
+    on_event: Command = _setting("", "a command for each eviction, block, lift and change of level; JSON is on stdin")
+    notify_url: Annotated[SecretStr, NoDecode, PlainValidator(parse_secret_url)] = _setting(
+        "", "a URL to which the same JSON is POSTed"
+    )
     port: int = _setting(9090, "serves /metrics, /healthz, /readyz and /status", ge=0, le=65535)
     bind_address: str = _setting("", "where to listen, if not loopback in host mode and everywhere in Kubernetes mode")
     proc_root: str = _setting("/proc", "the host's /proc", min_length=1)
@@ -203,6 +225,8 @@ class Settings(BaseSettings):
             raise UserError("GPU thresholds and --enforce-gpu-limits need --gpu, which is off")
         if self.workloads and self.node_name:
             raise UserError("`workloads` is for host mode; in a cluster, policy comes from the pods and their services")
+        if self.supervisors and self.node_name:
+            raise UserError("--supervisors is for host mode; in a cluster, a hold keeps the victim away")
         return self
 
     @property

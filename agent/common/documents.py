@@ -44,7 +44,7 @@ def read_bytes(path: str, max_bytes: int = MAX_BYTES) -> bytes:
 def read_documents(path: str, max_bytes: int = MAX_BYTES, text_keys: Container[str] = ()) -> list[Any]:
     """Every document of the file, in order. A blank one is None, so that positions count as the user counts them.
 
-    Under one of the `text_keys`, in any letter case, a value stays the text that was written.
+    Under one of the `text_keys`, in any letter case, a value or a list's items stay the text that was written.
     """
     content = read_bytes(path, max_bytes)
     try:
@@ -84,7 +84,7 @@ class _YamlReader:
                 self._anchors.clear()
                 yield self._value(self._next(), 0)
 
-    def _value(self, event: Any, depth: int) -> Any:
+    def _value(self, event: Any, depth: int, as_text: bool = False) -> Any:
         kind = type(event)
         if kind is yaml.AliasEvent:
             return self._alias(event, depth)
@@ -99,15 +99,15 @@ class _YamlReader:
         elif event.tag not in (None, _TAG + "map", _TAG + "seq"):
             raise _error(f"the tag {event.tag} is not supported", event)
         else:
-            value = self._mapping(depth + 1) if kind is yaml.MappingStartEvent else self._sequence(depth + 1)
+            value = self._mapping(depth + 1) if kind is yaml.MappingStartEvent else self._sequence(depth + 1, as_text)
         if event.anchor:
             self._anchors[event.anchor] = value
-        return value
+        return event.value if as_text and kind is yaml.ScalarEvent and value is not None else value
 
-    def _sequence(self, depth: int) -> list[Any]:
+    def _sequence(self, depth: int, as_text: bool) -> list[Any]:
         values = []
         while type(event := self._next()) is not yaml.SequenceEndEvent:
-            values.append(self._value(event, depth))
+            values.append(self._value(event, depth, as_text))
         return values
 
     def _mapping(self, depth: int) -> dict[Any, Any]:
@@ -117,10 +117,8 @@ class _YamlReader:
             key = self._value(event, depth)
             if isinstance(key, (dict, list)):
                 raise _error("a key must be one value; is this a template that has not been rendered?", event)
-            value_event = self._next()
-            value = self._value(value_event, depth)
-            if self._text_keys and value is not None and str(key).strip().lower() in self._text_keys:
-                value = getattr(value_event, "value", value)  # only a scalar has its text
+            as_text = bool(self._text_keys) and str(key).strip().lower() in self._text_keys
+            value = self._value(self._next(), depth, as_text)
             if key == "<<" and not getattr(event, "style", None):
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):

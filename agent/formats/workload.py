@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from agent.policy.workload import Priority, Size, Workload
+from agent.policy.workload import Priority, Role, Size, Workload
 
 
 @dataclass(kw_only=True)
@@ -63,6 +63,9 @@ class StoredWorkload:
     model_digest: str = ""
     gpu_limit_bytes: int = 0
     is_gpu_limit_binding: bool = True
+    role: Literal["whole", "model", "daemon"] = "whole"
+    model: str = ""
+    is_named_model: bool = False
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
@@ -94,6 +97,9 @@ class StoredWorkload:
             model_digest=workload.model_digest,
             gpu_limit_bytes=workload.gpu_limit_bytes,
             is_gpu_limit_binding=workload.is_gpu_limit_binding,
+            role=workload.role.value,
+            model=workload.model,
+            is_named_model=workload.is_named_model,
         )
 
     def load(self) -> Workload:
@@ -125,4 +131,7 @@ class StoredWorkload:
             model_digest=self.model_digest,
             gpu_limit_bytes=self.gpu_limit_bytes,
             is_gpu_limit_binding=self.is_gpu_limit_binding,
+            role=Role(self.role),
+            model=self.model,
+            is_named_model=self.is_named_model,
         )

@@ -21,11 +21,14 @@ class Entry:
     name: str
     cmdline: str = ""
     executable: str = ""
+    model: str = ""  # a glob
     priority: Priority = Priority.NORMAL
     protected: bool = False
     runtime: str = ""
     device_bytes: int = 0
     gpu_limit_bytes: int = 0
+    stop_command: tuple[str, ...] = ()
+    start_command: tuple[str, ...] = ()
 
     @property
     def group(self) -> str:

@@ -1,4 +1,4 @@
-"""A managed workload: one pod, or one process tree on a host."""
+"""A managed workload: one pod or, on a host, one process tree or one loaded model."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,6 +14,12 @@ class Priority(StrEnum):
     @property
     def rank(self) -> int:
         return _RANKS[self]
+
+
+class Role(StrEnum):
+    WHOLE = "whole"  # a pod, or a process with all its children
+    MODEL = "model"  # one of the models that a daemon has loaded. The next request loads it again
+    DAEMON = "daemon"  # that daemon, without its models. It is never stopped
 
 
 _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
@@ -40,6 +46,9 @@ class Workload:
     group: str = ""  # what a block keeps away; empty if nothing would bring the workload back
     former_group: str = ""  # what version 1 of the state file called that group, if something else
     model_digest: str = ""  # tells apart the servers of one group that name different models
+    role: Role = Role.WHOLE
+    model: str = ""  # what its daemon calls it, if it is a model and that is known
+    is_named_model: bool = False  # a config entry names it, which makes it evictable whatever its runtime
     member_keys: tuple[str, ...] = ()  # on a host, the keys of its other processes
     priority: Priority = Priority.NORMAL
     priority_declared: bool = False

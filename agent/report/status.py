@@ -17,7 +17,7 @@ from agent.policy.selector import Choice, eviction_order, has_evictable_runtime,
 from agent.policy.snapshot import HOST, Limit
 from agent.policy.trigger import Shortage, shortages
 from agent.policy.usage import may_hold
-from agent.policy.workload import Workload
+from agent.policy.workload import Role, Workload
 from agent.report.explain import SKIPS, explain_level, explain_wait
 from agent.report.health import notes
 
@@ -96,6 +96,7 @@ def _workload(workload: Workload, limit_name: str, step: Step, policy: Policy) -
         "orphaned": workload.orphaned,
         "protected": workload.protected,
         "runtime": workload.runtime or None,
+        "model": workload.model or None,
         "qos_class": workload.qos_class or None,
         "resident_bytes": workload.resident_bytes if workload.size else None,
         "rss_bytes": workload.size.rss_bytes if workload.size else None,
@@ -113,6 +114,8 @@ def _spared(workload: Workload, limit_name: str, step: Step, policy: Policy) -> 
     refusal = step.state.ledger.refusal(workload, step.snapshot.at)
     reasons = {
         "terminating": workload.terminating,
+        "serves_models": workload.role == Role.DAEMON,
+        "unnamed": workload.role == Role.MODEL and not workload.model,
         "size_unknown": not workload.size,
         "runtime_ineligible": not has_evictable_runtime(workload, policy),
         "protected": workload.protected,

@@ -14,12 +14,14 @@ BAR_WIDTH = 36
 _EVICTION = {"on": "eviction is on", "off": "eviction is off", "dry_run": "dry run"}
 _SPARED = {
     "terminating": "already stopping",
+    "serves_models": "its models go one by one",
+    "unnamed": "its name is unknown",
     "size_unknown": "size unknown",
     "runtime_ineligible": "runtime {runtime}",
     "protected": "protected",
     "within_request": "within its request",
     "policy_unreadable": "policy unreadable",
-    "unstoppable": "may not be signalled",
+    "unstoppable": "cannot be stopped",
     "outside_limit": "not under the limit that is short",
     "pdb_blocked": "disruption budget",
     "api_error": "the last try failed",
@@ -140,6 +142,8 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
         shown = plain(f"{name} ({workload['instance']})" if names.count(name) > 1 else name)
         verdict = plain(spared) if spared else plain("no: first in line", "red") if is_victim else plain("no")
         # An agent of an earlier release gives none of these.
+        if workload.get("model") not in (None, workload["name"]):
+            shown.append(plain(f", {workload['model']}"))
         if workload.get("orphaned"):
             shown.append(", orphaned", "yellow")
         if workload.get("ready") is False:

@@ -76,6 +76,9 @@ metalAgent:
   logLevel: info
   # auto, json or text. auto is JSON in a pod.
   logFormat: auto
+  # A command, as a list of arguments, that runs in the agent's container for each eviction, block, lift and change of
+  # level. For a URL, see `notify` below.
+  onEvent: ""
 
   # Paths in the container, at which the chart mounts the volumes.
   # Blocks and eviction history, on an emptyDir.
@@ -87,6 +90,11 @@ metalAgent:
   cgroupRoot: /host/cgroup
   # The container's own sysfs lists the node's GPUs, so nothing is mounted for this.
   sysRoot: /sys
+
+# The same events, POSTed as JSON. The URL comes from an existing Secret in the release's namespace.
+notify:
+  secretName: ""
+  secretKey: url
 
 # What reading each vendor's GPUs takes. None of them takes a GPU from the scheduler. See docs/security.md.
 gpu:

@@ -20,7 +20,7 @@ from tests.chart.helm import (
     variables,
 )
 
-NOT_FOR_A_POD = {"config", "discover", "kubeconfig", "nodeName", "workloads"}
+NOT_FOR_A_POD = {"config", "discover", "kubeconfig", "nodeName", "notifyUrl", "supervisors", "workloads"}
 SET_BY_THE_CHART = {"cgroup_root", "hold_image", "hold_namespace", "proc_root", "state_dir"}
 
 
@@ -158,6 +158,20 @@ def test_each_vendor_gets_what_reading_takes_and_no_gpu_from_the_scheduler():
     assert grants("gpu.nvidia.enabled=true") == expected
     own = ("gpu.nvidia.enabled=true", "gpu.nvidia.runtimeClassName=", "resources.memory=1Gi")
     assert grants(*own) == expected | {"runtime": None, "memory": "1Gi"}
+
+
+def test_the_notify_url_comes_from_a_secret_and_a_hook_stays_text():
+    hook = ["/bin/sh", "-c", "echo $(WATCHDOG_NOTIFY_URL) $$"]
+    values = {"notify": {"secretName": "chat"}, "metalAgent": {"onEvent": hook}}
+    spec = pod_spec("--values=-", stdin=json.dumps(values))
+    (url,) = (variable for variable in spec["containers"][0]["env"] if variable["name"] == "WATCHDOG_NOTIFY_URL")
+    assert url["valueFrom"] == {"secretKeyRef": {"name": "chat", "key": "url"}}
+    assert settings_from({"WATCHDOG_ON_EVENT": variables(spec)["WATCHDOG_ON_EVENT"].replace("$$", "$")}).on_event == (
+        *hook,
+    )
+    assert "echo $$(" in variables(spec)["WATCHDOG_ON_EVENT"]
+    with pytest.raises(HelmError, match="notifyUrl"):
+        render("--set=metalAgent.notifyUrl=https://chat.example/hook")
 
 
 def test_a_cluster_without_admission_policies_gets_none():

@@ -10,6 +10,10 @@ from tests.real_node.shell import run
 CACHE = Path(os.environ.get("NODE_TEST_CACHE", "/var/tmp/llmkube-watchdog-node"))
 HOST_PACKAGES = "buildah,busybox-static,e2fsprogs,iproute2,kmod,mmdebstrap,openssh-client,openssl,qemu-system-x86"
 NODE_PACKAGES = "containerd,runc,containernetworking-plugins,iproute2,iptables,kmod,procps,mount,earlyoom,dropbear-bin"
+HOST_GUEST_PACKAGES = (
+    "systemd,systemd-sysv,dbus,udev,docker.io,podman,iproute2,iptables,kmod,procps,mount,dropbear-bin,"
+    "python3,python3-venv"
+)
 
 
 def install_host_packages() -> None:
@@ -25,7 +29,15 @@ def python_root() -> Path:
 
 
 def node_root() -> Path:
-    root = _bootstrap("node", f"{NODE_PACKAGES},busybox-static")
+    return _with_modules(_bootstrap("node", f"{NODE_PACKAGES},busybox-static"))
+
+
+def host_root() -> Path:
+    """A plain host, with systemd and two container engines."""
+    return _with_modules(_bootstrap("host", f"{HOST_GUEST_PACKAGES},busybox-static"))
+
+
+def _with_modules(root: Path) -> Path:
     modules = _kernel_package() / "lib/modules"
     release = next(modules.iterdir()).name
     if not (root / "usr/lib/modules" / release / "modules.dep").exists():

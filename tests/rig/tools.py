@@ -7,6 +7,8 @@ from pathlib import Path
 PREFIX = Path(sys.prefix) / "tools"
 BIN = PREFIX / "bin"
 SPECS = ["etcd", "kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "kubernetes-helm", "prometheus"]
+# Each brings its own build of ggml, so each has a folder of its own.
+MODEL_SERVERS = {"ollama": "ollama * cpu*", "llama-server": "llama.cpp * cpu*"}
 
 
 def install(specs=SPECS, prefix=PREFIX):
@@ -24,11 +26,18 @@ def install(specs=SPECS, prefix=PREFIX):
     return prefix / "bin"
 
 
+def prefix_of(name):
+    return PREFIX.with_name(f"tools-{name}") if name in MODEL_SERVERS else PREFIX
+
+
 def tool(name):
-    if not (BIN / name).exists():
+    program = prefix_of(name) / "bin" / name
+    if not program.exists():
         raise FileNotFoundError(f"{name} is not installed: run `make tools`")
-    return str(BIN / name)
+    return str(program)
 
 
 if __name__ == "__main__":
     install()
+    for name, spec in MODEL_SERVERS.items():
+        install([spec], prefix_of(name))

@@ -1,6 +1,7 @@
 {{- $settings := include "watchdog.settings" . | fromJson -}}
 {{- /* `helm upgrade --reuse-values` from a release with no `gpu` section gives none. */ -}}
 {{- $gpu := .Values.gpu | default dict -}}
+{{- $notify := .Values.notify | default dict -}}
 {{- $nvidia := dig "nvidia" "enabled" false $gpu -}}
 {{- $drm := or (dig "amd" "enabled" false $gpu) (dig "intel" "enabled" false $gpu) -}}
 {{- $resources := deepCopy .Values.resources -}}
@@ -64,6 +65,13 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            {{- with $notify.secretName }}
+            - name: WATCHDOG_NOTIFY_URL
+              valueFrom:
+                secretKeyRef:
+                  name: {{ quote . }}
+                  key: {{ $notify.secretKey | default "url" | quote }}
+            {{- end }}
             {{- if $nvidia }}
             # Not a request for nvidia.com/gpu, which would take a card from the scheduler.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
@@ -72,7 +80,8 @@ spec:
             {{- range $key, $value := $settings }}
             {{- with include "watchdog.text" $value }}
             - name: WATCHDOG_{{ snakecase $key | upper }}
-              value: {{ quote . }}
+              {{- /* The kubelet would expand $(NAME), and turns $$ into $. */}}
+              value: {{ replace "$" "$$" . | quote }}
             {{- end }}
             {{- end }}
           ports:
