@@ -16,7 +16,7 @@ class Backend(Protocol):
         """Its background work."""
 
     def inventory(self) -> Inventory:
-        """The workloads, from what is known already. It never waits."""
+        """The workloads, from what is known already. It never waits on another program."""
 
     def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
         """Checks the victim again, sets its block and stops it. Only the evictor calls this, and it may wait."""

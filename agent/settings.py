@@ -114,6 +114,8 @@ class WorkloadSettings(_Section):
     def _leaves_a_model_to_its_server(self) -> Self:
         if self.match.model and (self.stop_command or self.start_command):
             raise UserError("stopCommand and startCommand do not go with match.model: its server unloads a model")
+        if self.start_command and not self.stop_command:
+            raise UserError("startCommand needs a stopCommand")
         return self
 
     def entry(self) -> Entry:

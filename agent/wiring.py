@@ -12,6 +12,7 @@ from agent.common.jobs import Clock, Job, steady_clock
 from agent.evictor import Evictor
 from agent.formats.record import Header
 from agent.host.backend import HostBackend
+from agent.host.supervisors.starts import Starts
 from agent.host.unblock import Requests
 from agent.node.cgroups import Cgroups
 from agent.node.gpu.gpus import Gpus
@@ -28,6 +29,7 @@ from agent.policy.snapshot import Memory, Snapshot
 from agent.records.recorder import Recorder
 from agent.report.health import problems, warnings
 from agent.report.metrics import Metrics
+from agent.report.notices import Notices
 from agent.report.server import Response, Server, verdict
 from agent.report.status import status
 from agent.settings import Settings
@@ -36,7 +38,8 @@ from agent.watchdog import Reporter, Watchdog
 
 SHUTDOWN_SECONDS = 2.0
 # How long to wait for a driver's first answer. The running agent can do without, and takes it in when it comes.
-START_GPU_SECONDS, DOCTOR_GPU_SECONDS = 0.5, 10.0
+START_GPU_SECONDS, DOCTOR_SECONDS = 0.5, 10.0
+LAST_STARTS_SECONDS = 10.0
 
 
 class Agent:
@@ -54,23 +57,26 @@ class Agent:
         self._watchdog: Watchdog | None = None
         self._metrics = Metrics(self._policy, self._identity, lambda: not self._unready())
         self.server = self._listen()
-        self._reporters = [self._metrics.report, *reporters]
-        self._jobs = [self.server.job]
+        url = settings.notify_url.get_secret_value()
+        self._notices = Notices(settings.on_event, url, settings.node_name, self._policy)
+        self._reporters = [self._metrics.report, self._notices.report, *reporters]
+        self._jobs = [self.server.job, *self._notices.jobs]
         self._recorder = self._record() if settings.record_dir else None
         self._state_file = StateFile(settings.state_dir) if settings.state_dir else None
         state = State(ledger=self._state_file.load(self._clock()) if self._state_file else Ledger())
         use_proc_root(settings.proc_root)
         cgroups = Cgroups(settings.cgroup_root)
         self._requests: Requests | None = None
+        self._starts: Starts | None = None
         is_host = settings.mode == Mode.HOST
-        self._backend, sizer = self._on_host(state) if is_host else self._in_cluster(cgroups)
+        self.backend, sizer = self._on_host(state) if is_host else self._in_cluster(cgroups)
         host = host or HostMemory(settings.proc_root)
         self._gpus = self._watch_gpus()
         self._sampler = Sampler(host, settings.proc_root, cgroups, self._gpus, sizer, self._policy, self._clock)
         # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
         durable = self._state_file if is_host else None
         self._evictor = Evictor(
-            self._backend,
+            self.backend,
             self._policy,
             memory=self._memory,
             before_acting=durable.flush if durable else lambda: None,
@@ -79,7 +85,7 @@ class Agent:
         )
         self._watchdog = Watchdog(
             sampler=self._sampler,
-            backend=self._backend,
+            backend=self.backend,
             evictor=self._evictor,
             remember=self._state_file.follow if self._state_file else lambda _: None,
             reporters=self._reporters,
@@ -92,12 +98,14 @@ class Agent:
 
     @property
     def jobs(self) -> list[Job]:
-        return [*self._backend.jobs, *self._gpus.jobs, *self._jobs]
+        return [*self.backend.jobs, *self._gpus.jobs, *self._jobs]
 
     def sample(self) -> Snapshot:
         """What an agent that has not been started sees."""
-        self._await_gpus(DOCTOR_GPU_SECONDS)
-        return self._sampler.sample(self._backend.inventory())
+        self._await_gpus(DOCTOR_SECONDS)
+        if isinstance(self.backend, HostBackend):
+            self.backend.look_closely(DOCTOR_SECONDS)
+        return self._sampler.sample(self.backend.inventory())
 
     def start(self, *other_jobs: Job) -> None:
         """`other_jobs` run already; /healthz answers for them too."""
@@ -118,7 +126,10 @@ class Agent:
             self._state_file.flush(max(0.1, deadline - time.monotonic()))
         if self._recorder:
             self._recorder.flush(SHUTDOWN_SECONDS / 4)
-        for job in (*self._backend.jobs, *self._gpus.jobs):
+        self._notices.flush(SHUTDOWN_SECONDS / 4)
+        if self._starts:
+            self._starts.settle_at_exit(LAST_STARTS_SECONDS)
+        for job in (*self.backend.jobs, *self._gpus.jobs):
             job.stop()
 
     def _record(self) -> Recorder:
@@ -130,13 +141,18 @@ class Agent:
 
     def _on_host(self, state: State) -> tuple[Backend, Sizer]:
         self._requests = Requests(self._settings.state_dir, state.ledger, self._nudge)
+        entries = [workload.entry() for workload in self._settings.workloads]
+        self._starts = Starts(self._settings.state_dir, entries)
         backend = HostBackend(
-            entries=[workload.entry() for workload in self._settings.workloads],
+            entries=entries,
             discover=self._settings.discover,
+            uses_supervisors=self._settings.supervisors,
+            policy=self._policy,
             proc_root=self._settings.proc_root,
             interval=self._settings.memory_watchdog_interval,
             ledger=state.ledger,
             requests=self._requests,
+            starts=self._starts,
             memory=self._memory,
             on_change=self._nudge,
             clock=self._clock,
@@ -154,7 +170,7 @@ class Agent:
         return backend, sizer
 
     def _watch_gpus(self) -> Gpus:
-        settings, backend = self._settings, self._backend
+        settings, backend = self._settings, self.backend
         sources = gpu_sources(settings.proc_root, settings.sys_root, self._memory, self._clock) if settings.gpu else []
         watches = [
             GpuWatch(
@@ -212,3 +228,11 @@ class Agent:
         folder = self._requests and self._requests.folder
         document = status(step, self._policy, self._identity, self._unready()) | {"unblock_dir": folder and str(folder)}
         return 200, "application/json", json.dumps(document).encode()
+
+
+def onlooker(settings: Settings) -> Agent:
+    """The real agent, so that a command sees what it would. This one is never started, and has nowhere to write."""
+    harmless = {"port": 0, "bind_address": "127.0.0.1", "state_dir": "", "record_dir": ""}
+    agent = Agent(settings.model_copy(update=harmless), [])
+    agent.server.server_close()
+    return agent

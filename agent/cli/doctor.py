@@ -9,7 +9,7 @@ from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
 from agent.cli.target import connect, is_plugin, survey
 from agent.common.errors import UserError
-from agent.doctor.finding import Finding, Verdict
+from agent.doctor.finding import NO_VICTIM, Finding, Verdict
 from agent.doctor.local import check_local
 from agent.screens.doctor import show_findings
 from agent.screens.terminal import print_json
@@ -29,7 +29,11 @@ def run(args: argparse.Namespace) -> int:
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # what the agent would log becomes a finding
     findings = _examine(args)
     is_healthy = all(finding.verdict != Verdict.FAIL for finding in findings)
-    document = {"healthy": is_healthy, "findings": [asdict(finding) for finding in findings]}
+    verdict = "Nothing found keeps the agent from its job" if is_healthy else "The agent cannot do its job"
+    if any(finding.message == NO_VICTIM for finding in findings):
+        verdict = "Eviction is on, but nothing that runs now could be chosen"
+        verdict += "" if is_healthy else ", and the agent cannot do its job"
+    document = {"healthy": is_healthy, "verdict": verdict, "findings": [asdict(finding) for finding in findings]}
     (print_json if args.output == "json" else show_findings)(document)
     return int(not is_healthy)
 

@@ -16,6 +16,7 @@ PROGRAM = "llmkube-watchdog"
 COMMANDS = {
     "run": "watch this host, or this node of a cluster",
     "demo": "see the whole story on three small processes, in under a minute",
+    "init": "print a config file for what is running now",
     "status": "what an agent sees, and what it would do at Critical",
     "doctor": "check that the agent could do its job here",
     "unblock": "let an evicted workload come back",

@@ -106,3 +106,17 @@ class Job:
                     self._woken.wait(delay)
         except Exception:
             log.exception("job_died", job=self.name, message=f"{self.name} has stopped for good")
+
+
+def in_background(name: str, work: Callable[[], None]) -> threading.Thread:
+    """One piece of work that may wait on another program. It must bound its own waits, and handle its UserErrors."""
+
+    def run() -> None:
+        try:
+            work()
+        except Exception:
+            log.exception("work_failed", job=name, message=f"{name} failed")
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    thread.start()
+    return thread

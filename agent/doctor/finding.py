@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+# The message of the `eviction` check that the verdict repeats.
+NO_VICTIM = "it is on, but nothing that runs now could be chosen"
+
 
 class Verdict(StrEnum):
     OK = "ok"

@@ -11,7 +11,7 @@ from agent.policy.config import Mode
 from agent.policy.snapshot import Snapshot
 from agent.report.status import gpu_status
 from agent.settings import Settings
-from agent.wiring import Agent
+from agent.wiring import onlooker
 
 
 def check_local(settings: Settings) -> Iterator[Finding]:
@@ -22,7 +22,7 @@ def check_local(settings: Settings) -> Iterator[Finding]:
         if settings.mode == Mode.KUBERNETES:
             yield from _in_cluster(settings)
         else:
-            yield from _check_view(_sample(settings), settings)
+            yield from _check_view(onlooker(settings).sample(), settings)
     except UserError as error:
         yield Finding("cluster", Verdict.FAIL, str(error), "check --kubeconfig, the network and the permissions")
 
@@ -35,7 +35,7 @@ def _in_cluster(settings: Settings) -> Iterator[Finding]:
 
     api, policy = Api(settings.kubeconfig or None), settings.policy()
     yield from check_access(api, settings.kube_options(), policy.may_act)
-    snapshot = _sample(settings)
+    snapshot = onlooker(settings).sample()
     yield from _check_view(snapshot, settings)
     sizes = [limit.total_bytes for limit in snapshot.memory.limits if not limit.is_gpu]
     limits = [(size, policy.memory_pressure_critical.of(size)) for size in sizes]
@@ -47,11 +47,3 @@ def _check_view(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
     gpus = [gpu_status(gpu) for gpu in snapshot.memory.gpus]
     yield from check_gpus(gpus, settings.mode, settings.policy().defends_gpus)
     yield from check_workloads(snapshot, settings)
-
-
-def _sample(settings: Settings) -> Snapshot:
-    """Through the real agent, so that both see alike. It is never started, and has nowhere to write."""
-    harmless = {"port": 0, "bind_address": "127.0.0.1", "state_dir": "", "record_dir": ""}
-    agent = Agent(settings.model_copy(update=harmless), [])
-    agent.server.server_close()
-    return agent.sample()

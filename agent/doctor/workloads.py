@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from agent.declared.pods import MANAGED_LABEL
-from agent.doctor.finding import Finding, Verdict, fail_if
+from agent.doctor.finding import NO_VICTIM, Finding, Verdict, fail_if
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import choose
 from agent.policy.guard import guard
@@ -28,16 +28,17 @@ _IF_BLIND = {
 }
 _FIXES = {
     Skip.FLOOR: "this is by design: it takes two workloads for one to be evicted, unless --last-resort is set",
-    Skip.RUNTIME_INELIGIBLE: "add a runtime to --evictable-runtimes",
+    Skip.RUNTIME_INELIGIBLE: "add a runtime to --evictable-runtimes or, on a host, name a model in the config file",
     Skip.ALL_PROTECTED: "take evictionProtection off a workload that can be spared",
     Skip.WITHIN_REQUEST: "lower a request, or turn --respect-requests off",
     Skip.RATE_LIMITED: "raise --max-evictions above 0",
-    Skip.API_ERROR: "let the agent read the workload's InferenceService",
+    Skip.API_ERROR: "let the agent read the workload's InferenceService, or ask a model's server for its name",
 }
 
 
 def check_workloads(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
     policy = settings.policy()
+    choice = _choice_at_critical(snapshot, policy)
     if snapshot.blind:
         yield Finding("workloads", Verdict.FAIL, snapshot.blind, _IF_BLIND[policy.mode])
     elif snapshot.inventory.stale:
@@ -45,27 +46,36 @@ def check_workloads(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]
     elif not snapshot.workloads:
         yield Finding("workloads", Verdict.WARN, SKIPS[Skip.EMPTY], _IF_EMPTY[policy.mode])
     else:
-        yield from _check_choice(snapshot, policy)
+        yield from _check_choice(choice, snapshot, policy)
     yield from _check_notes(snapshot, policy)
     sizes = [workload.size for workload in snapshot.workloads if workload.size]
     if policy.mode == Mode.KUBERNETES and sizes and not any(size.rss_bytes for size in sizes):
         message = f"no pod's process is seen under {settings.proc_root}, so no RSS is exported"
         yield Finding("processes", Verdict.WARN, message, "mount the host's /proc, and point --proc-root at it")
-    if policy.may_act:
+    if policy.may_act and choice.skip:
+        # A machine with one model, or with none, needs no mending. A setting that rules out every workload does.
+        verdict = fail_if(choice.skip in (Skip.RUNTIME_INELIGIBLE, Skip.RATE_LIMITED))
+        yield Finding("eviction", verdict, NO_VICTIM, "see the `workloads` check")
+    elif policy.may_act:
         yield Finding("eviction", Verdict.OK, "it is on")
     else:
         fix = "set --eviction-enabled, without --dry-run, once you agree with its choices"
         yield Finding("eviction", Verdict.WARN, SKIPS[Skip.DRY_RUN if policy.dry_run else Skip.DISABLED], fix)
 
 
-def _check_choice(snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
+def _choice_at_critical(snapshot: Snapshot, policy: Policy) -> Choice:
+    # The guard's answer on a calm node says little of its answer at Critical, so it is asked apart.
+    willing = replace(policy, eviction_enabled=True, dry_run=False, friendly_fire_guard=0, enforce_gpu_limits=False)
+    critical = [Shortage(Trigger.CRITICAL, limit) for limit in watched_limits(snapshot.memory, policy)]
+    answer = choose(critical, Ledger(), snapshot, willing)
+    return answer.choice if answer else Choice()
+
+
+def _check_choice(choice: Choice, snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
     limits = watched_limits(snapshot.memory, policy)
     if not limits:
         return
-    # The guard's answer on a calm node says little of its answer at Critical, so it is asked apart.
-    willing = replace(policy, eviction_enabled=True, dry_run=False, friendly_fire_guard=0, enforce_gpu_limits=False)
-    answer = choose([Shortage(Trigger.CRITICAL, limit) for limit in limits], Ledger(), snapshot, willing)
-    choice, count = answer.choice if answer else Choice(), f"{len(snapshot.workloads)} managed"
+    count = f"{len(snapshot.workloads)} managed"
     if choice.skip:
         fix = _FIXES.get(choice.skip, "see `status`")
         yield Finding("workloads", Verdict.WARN, f"{count}, and none could be evicted: {SKIPS[choice.skip]}", fix)

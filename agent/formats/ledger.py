@@ -146,15 +146,22 @@ class StoredRelease:
     victim: StoredWorkload
     at: float
     hold: StoredHold
+    is_awaited: bool = False
 
     @classmethod
     def of(cls, release: Release) -> Self:
         return cls(
-            id=release.id, victim=StoredWorkload.of(release.victim), at=release.at, hold=StoredHold.of(release.hold)
+            id=release.id,
+            victim=StoredWorkload.of(release.victim),
+            at=release.at,
+            hold=StoredHold.of(release.hold),
+            is_awaited=release.is_awaited,
         )
 
     def load(self) -> Release:
-        return Release(id=self.id, victim=self.victim.load(), at=self.at, hold=self.hold.load())
+        return Release(
+            id=self.id, victim=self.victim.load(), at=self.at, hold=self.hold.load(), is_awaited=self.is_awaited
+        )
 
 
 @dataclass(kw_only=True)

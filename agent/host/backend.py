@@ -1,26 +1,35 @@
 """Host mode: the workloads are process trees."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from agent.common.jobs import Clock, Job
+from agent.host.births import Births
 from agent.host.entries import GROUP_PREFIX, Entry
+from agent.host.models.daemon import PATIENCE_SECONDS
+from agent.host.models.unloading import KILL_AHEAD_SECONDS, unload_request
+from agent.host.notes import count_matches, near_misses, unnamed_models
 from agent.host.scanner import Scanner
 from agent.host.sizes import TreeSizes
-from agent.host.stopper import Stopper
+from agent.host.stopper import Request, Stopper
+from agent.host.supervisors.starts import Starts
+from agent.host.supervisors.supervision import Supervision
+from agent.host.supervisors.warnings import Warnings
 from agent.host.trees import Tree
 from agent.host.unblock import Requests
 from agent.node.processes import can_see_others
+from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.level import Level
 from agent.policy.outcome import Outcome, Result
-from agent.policy.snapshot import EntryMatches, Inventory, Memory
-from agent.policy.workload import Workload
+from agent.policy.snapshot import Inventory, Memory
+from agent.policy.workload import Role, Workload
 
-# Soon enough to catch a respawn before it has loaded its model, within half a percent of a core.
+# While memory is short, a scan takes no more than half a percent of a core.
 ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
+# The longest that a decision waits for the scan of a server that was started during a block.
+BIRTH_SCAN_SECONDS = 0.2
 
 
 class HostBackend:
@@ -31,49 +40,72 @@ class HostBackend:
         *,
         entries: Sequence[Entry],
         discover: bool,
+        uses_supervisors: bool,
+        policy: Policy,
         proc_root: str,
         interval: float,
         ledger: Ledger,
         requests: Requests,
+        starts: Starts,
         memory: Callable[[], Memory],
         on_change: Callable[[], None],
         clock: Clock,
     ) -> None:
         self._entries = {entry: entry.group for entry in entries}
         self._is_looking = discover or bool(entries)
+        self._may_act = policy.may_act
         self._proc_root = proc_root
         self._interval = interval
         self._ledger = ledger
         self._requests = requests
+        self._starts = starts
         self._on_change = on_change
         self._clock = clock
-        self._scanner = Scanner(entries, discover, [attempt.victim for attempt in ledger.attempts], clock)
+        self._scan_job = Job("process scan", self._scan, stuck_after_seconds=60)
+        victims = [attempt.victim for attempt in ledger.attempts]
+        self._scanner = Scanner(entries, discover, victims, self._scan_job.wake, clock)
+        self.catalog = self._scanner.catalog
+        self._births = Births(self._scanner.inspector.could_be_a_workload, self._on_birth, clock)
+        self._births_seen = self._births_scanned = 0
         self._sizes = TreeSizes(proc_root)
         self._stopper = Stopper(self._scanner, memory, on_change, clock)
-        self._scanned: list[Tree] = []
+        self._supervision = Supervision(uses_supervisors, starts)
+        self._warnings = Warnings(uses_supervisors, policy)
+        self.trees: list[Tree] = []  # of the last scan
         self._offered: dict[str, Tree] = {}
         self._is_alert = False
-        self._scan_job = Job("process scan", self._scan, stuck_after_seconds=60)
         self._scan()
 
     @property
     def jobs(self) -> list[Job]:
-        return [self._scan_job, self._stopper.job, self._requests.job]
+        watching = [self._scan_job, self._births.job, self._warnings.job]
+        return [*watching, self._stopper.job, self._starts.job, self._requests.job]
 
     def rescan(self) -> None:
         """Waits for it, for half a second at most."""
         self._scan_job.wait_for_turn(ALERT_SCAN_SECONDS)
 
+    def look_closely(self, seconds: float) -> None:
+        """For a command that looks once: it waits for each daemon and supervisor, in place of the jobs."""
+        for _, daemon in self.catalog.daemons:
+            daemon.refresh(seconds)
+        self._scan()
+        self._warnings.job.turn()
+
     def inventory(self) -> Inventory:
+        # A respawn that is not listed yet would have its memory blamed on another workload.
+        self._births.look()
+        if self._births_scanned < self._births_seen:
+            self._scan_job.wait_for_turn(BIRTH_SCAN_SECONDS)
         stopping = self._stopper.stopping()
-        leaving = {process.pid for tree in stopping for process in tree.processes}
-        running = [tree for tree in self._scanned if tree.members[0].process.pid not in leaving and self._runs(tree)]
+        leaving = {pid for tree in stopping for pid in tree.pids}
+        running = [tree for tree in self.trees if tree.root.process.pid not in leaving and self._runs(tree)]
         self._offered = {tree.workload.key: tree for tree in (*running, *stopping)}
         trees = self._offered.values()
         return Inventory(
             workloads=tuple(tree.workload for tree in trees),
-            notes=tuple(_near_misses(running)),
-            entries=self._count_matches(trees),
+            notes=(*near_misses(running), *unnamed_models(running, self.catalog), *self._warnings.about(running)),
+            entries=count_matches(self._entries, trees, self.catalog),
             ended=(*self._without_an_entry(), *self._requests.ended),
         )
 
@@ -90,44 +122,67 @@ class HostBackend:
         victim = attempt.victim
         if any(tree.workload.key == victim.key for tree in self._stopper.stopping()):
             return Outcome(attempt.id, Result.CANCELLED, "it is stopping already")
-        known = self._offered.get(victim.key)
-        tree = self._scanner.reread(known) if known else None
-        if not tree or _policy_of(tree.workload) != _policy_of(victim):
-            if known:
-                self._doubt(known)
+        if not (tree := self._reread(victim)):
             return Outcome(attempt.id, Result.CANCELLED, "it has exited or changed")
         if not is_still_needed():
             return Outcome(attempt.id, Result.CANCELLED, "memory has recovered")
         try:
-            self._stopper.stop(replace(tree, workload=replace(tree.workload, size=victim.size)), attempt.grace_seconds)
+            self._stopper.stop(tree, *self._how_to_stop(tree, attempt, block))
         except PermissionError as error:
             return Outcome(attempt.id, Result.DENIED, str(error))
         return Outcome(attempt.id, Result.ACCEPTED)
 
     def follow(self, step: Step) -> None:
-        self._ledger = step.state.ledger
-        self._requests.follow(self._ledger)
-        is_alert = step.state.pressure.level > Level.NORMAL or bool(self._ledger.blocks)
+        self._ledger = ledger = step.state.ledger
+        self._requests.follow(ledger)
+        self._starts.follow(step)
+        self._warnings.follow_step(step)
+        self._births.watch(bool(ledger.blocks) and self._may_act)
+        is_alert = step.state.pressure.level > Level.NORMAL or bool(ledger.blocks)
         if is_alert != self._is_alert and not step.decision.eviction:  # a scan would compete with the eviction
             self._is_alert = is_alert
             self._scan_job.wake()
 
+    def _reread(self, victim: Workload) -> Tree | None:
+        """Its tree as it is this moment, unless it has gone or the rules might no longer choose it."""
+        if not (known := self._offered.get(victim.key)):
+            return None
+        if daemon := self.catalog.daemon_of(known.root):
+            daemon.refresh(PATIENCE_SECONDS)  # the model may have gained a name that is protected
+        tree = self._scanner.reread(known)
+        if not tree or _policy_of(tree.workload) != _policy_of(victim):
+            self._doubt(known.pids)
+            return None
+        return replace(tree, workload=replace(tree.workload, size=victim.size))
+
+    def _how_to_stop(self, tree: Tree, attempt: Attempt, block: Block | None) -> tuple[float, Request | None]:
+        """The seconds until SIGKILL, and what takes the place of SIGTERM."""
+        workload = tree.workload
+        if workload.role == Role.MODEL and (daemon := self.catalog.daemon_of(tree.root)):
+            return attempt.grace_seconds - KILL_AHEAD_SECONDS, unload_request(
+                daemon, tree.root, workload.model, attempt
+            )
+        block = block or self._block_of(workload)
+        trees = list(self._offered.values())
+        return attempt.grace_seconds, self._supervision.request(tree, trees, block, attempt.grace_seconds)
+
+    def _block_of(self, workload: Workload) -> Block | None:
+        return next((block for block in self._ledger.blocks if workload.is_same_as(block.victim)), None)
+
     def _runs(self, tree: Tree) -> bool:
-        if tree.members[0].is_alive:
+        if tree.root.is_alive:
             return True
-        self._doubt(tree)
+        self._doubt(tree.pids)
         return self._scanner.outlives_its_root(tree) and any(member.is_alive for member in tree.members)
 
-    def _doubt(self, tree: Tree) -> None:
-        self._scanner.doubt(tree)
+    def _on_birth(self, pids: set[int]) -> None:
+        self._scanner.doubt(pids)
+        self._births_seen += 1
         self._scan_job.wake()
 
-    def _count_matches(self, trees: Iterable[Tree]) -> tuple[EntryMatches, ...]:
-        counts = Counter[Entry]()
-        for tree in trees:
-            matches = [member.match for member in tree.members if member.match]
-            counts.update({entry for match in matches for entry in (*match.exact, *match.near)})
-        return tuple(EntryMatches(entry.name, group, counts[entry]) for entry, group in self._entries.items())
+    def _doubt(self, pids: set[int]) -> None:
+        self._scanner.doubt(pids)
+        self._scan_job.wake()
 
     def _without_an_entry(self) -> list[str]:
         """A block and its history end with the config entry that they were for."""
@@ -138,9 +193,15 @@ class HostBackend:
         ]
 
     def _scan(self) -> float:
-        trees = self._scanner.scan() if self._is_looking else []
-        self._sizes.measure_sharing(trees, self._clock())
-        before, self._scanned = self._scanned, trees
+        births = self._births_seen
+        trees = self._supervision.with_reach(self._scanner.scan() if self._is_looking else [])
+        # Measuring can take a second beside large models, and a respawn must not wait for that.
+        known = {tree.workload.key for tree in self.trees}
+        if all(tree.workload.key in known or not self._block_of(tree.workload) for tree in trees):
+            self._sizes.measure_sharing(trees, self._clock())
+        before, self.trees = self.trees, trees
+        self._births_scanned = births
+        self._warnings.follow_scan(trees)
         if [tree.workload for tree in before] != [tree.workload for tree in trees]:
             self._on_change()
         alert_seconds = max(ALERT_SCAN_SECONDS, self._scanner.process_count / ALERT_PROCESSES_PER_SECOND)
@@ -148,14 +209,4 @@ class HostBackend:
 
 
 def _policy_of(workload: Workload) -> tuple[object, ...]:
-    return workload.group, workload.runtime, workload.priority, workload.protected
-
-
-def _near_misses(trees: Iterable[Tree]) -> Iterator[str]:
-    for tree in trees:
-        match = tree.members[0].match
-        for entry in match.near if match else ():
-            yield (
-                f"the config entry {entry.name} only nearly matches {tree.workload.instance}, and applies to it "
-                "to be safe; compare its `match` with `ps -eo args`"
-            )
+    return workload.group, workload.role, workload.runtime, workload.priority, workload.protected, workload.policy_known

@@ -1,9 +1,11 @@
-"""An item of `workloads` in the config file, and the command lines that it matches or nearly matches."""
+"""An item of `workloads` in the config file, and the command lines and models that it matches or nearly matches."""
 
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from agent.common.text import digest
 from agent.node.commands import Argv, basename, command, options
@@ -32,16 +34,20 @@ class Entry:
 
     @property
     def group(self) -> str:
-        return GROUP_PREFIX + digest(self.name, self.cmdline, self.executable)
+        return GROUP_PREFIX + digest(self.name, self.cmdline, self.executable, *filter(None, [self.model]))
 
-    def matches(self, argv: Argv) -> bool:
+    def matches(self, argv: Argv, models: Sequence[str] = ()) -> bool:
         """Any run of white space is one space. One at either end asks for a whole word: `chat ` is not `chat-prod`."""
+        if self.model and not any(_is_model(name, self.model) for name in models):
+            return False
         if self.executable and self.executable not in _program_names(argv):
             return False
         return not self.cmdline or self._pattern() in f" {_single_spaced(' '.join(argv))} "
 
-    def nearly_matches(self, argv: Argv) -> bool:
+    def nearly_matches(self, argv: Argv, models: Sequence[str] = ()) -> bool:
         """But for quotes, dashes, letter case, the program's folder, or the spelling and order of the options."""
+        if self.model and not any(_is_nearly_model(name, self.model) for name in models):
+            return False
         names = {_plain(name) for name in _program_names(argv)}
         if self.executable and basename(_plain(self.executable)) not in names:
             return False
@@ -58,6 +64,18 @@ class Entry:
     def _pattern(self) -> str:
         """YAML ends a block scalar with a line break, which its author did not mean."""
         return _single_spaced(self.cmdline.rstrip("\r\n"))
+
+
+def _is_model(name: str, glob: str) -> bool:
+    """As Ollama reads a name: in any letter case, and with `:latest` understood."""
+    name, glob = name.casefold(), glob.casefold()
+    return any(spelling == glob or fnmatchcase(spelling, glob) for spelling in (name, name.removesuffix(":latest")))
+
+
+def _is_nearly_model(name: str, glob: str) -> bool:
+    """But for quotes and dashes, a folder or publisher before it, `.gguf`, or a tag that the glob leaves out."""
+    name, glob = (basename(_plain(text).strip()).removesuffix(".gguf") for text in (name, glob))
+    return any(_is_model(spelling, glob.removesuffix(":latest")) for spelling in (name, name.partition(":")[0]))
 
 
 def _has_option(given: list[tuple[str, list[str]]], name: str, value: str, end: str) -> bool:

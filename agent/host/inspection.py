@@ -22,7 +22,7 @@ class ProcessInfo:
     process: psutil.Process
     origin: Origin
     match: Match | None = None  # what it would be as the root of a tree
-    argv: Argv = ()  # only with a match
+    argv: Argv = ()  # only with a match, or of an inference server or its worker
     is_worker: bool = False  # of an inference server
 
     @property
@@ -43,6 +43,9 @@ class ProcessInfo:
     @property
     def workload(self) -> Workload | None:
         return self.match.workload if self.match else None
+
+    def as_workload(self, workload: Workload) -> "ProcessInfo":
+        return replace(self, match=replace(self.match or Match(workload), workload=workload))
 
 
 class Inspector:
@@ -65,21 +68,27 @@ class Inspector:
             return None
         argv = _argv(process)
         worker_runtime = worker_runtime_of(argv)
-        info = ProcessInfo(process, origin, is_worker=bool(worker_runtime))
         match = classify(argv, self._entries, self._discover)
         if not match and worker_runtime and self._discover and not self._has_owner(origin.parent):
             match = Match(Workload(key="", name=worker_runtime, runtime=worker_runtime, orphaned=True))
-        if not match:
-            return info
+        is_of_interest = match or worker_runtime or runtime_of(argv)
+        info = ProcessInfo(process, origin, argv=argv if is_of_interest else (), is_worker=bool(worker_runtime))
+        return self.with_match(info, match) if match else info
+
+    def with_match(self, info: ProcessInfo, match: Match) -> ProcessInfo:
+        pid = info.process.pid
         workload = replace(
             match.workload,
             key=info.key,
             instance=f"pid {pid}",
-            started_at=self._time_of(origin.seconds_after_boot),
+            started_at=self._time_of(info.origin.seconds_after_boot),
             cgroup=cgroup_of(psutil.PROCFS_PATH, pid),
-            unstoppable=why_unsignallable(process),
+            unstoppable=why_unsignallable(info.process),
         )
-        return replace(info, match=replace(match, workload=workload), argv=argv)
+        return replace(info, match=replace(match, workload=workload))
+
+    def could_be_a_workload(self, argv: Argv) -> bool:
+        return bool(worker_runtime_of(argv) or runtime_of(argv) or classify(argv, self._entries, self._discover))
 
     def _has_owner(self, parent: int) -> bool:
         """A worker whose parent dies passes to init, or to a subreaper. Any Python script may own one by right."""

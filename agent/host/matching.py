@@ -1,16 +1,15 @@
 """Which processes of a host are workloads, and under what policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent.common.text import digest
 from agent.host.entries import Entry
-from agent.node.commands import Argv, basename, command, is_wrapper, options, runtime_of
-from agent.policy.workload import MAX_NAME_LENGTH, Priority, Workload
+from agent.node.commands import MODEL_OPTIONS, Argv, basename, command, is_wrapper, option, options, runtime_of
+from agent.policy.workload import MAX_NAME_LENGTH, Priority, Role, Workload
 
 # A launcher picks these anew at each start, and they say nothing of what the server loads.
 _CHANGING_OPTIONS = ("--port", "--host", "--uds", "--api-key", "--api-key-file", "--log-file", "--slot-save-path")
-_MODEL_OPTIONS = ("--model", "--model-url", "--hf-repo", "--hf-file", "--alias")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,49 +18,94 @@ class Match:
     exact: tuple[Entry, ...] = ()
     near: tuple[Entry, ...] = ()
 
+    @property
+    def entries(self) -> frozenset[Entry]:
+        return frozenset((*self.exact, *self.near))
+
 
 def classify(argv: Argv, entries: Sequence[Entry], discover: bool) -> Match | None:
     """None if a process with this command line is no workload."""
     if not argv or is_wrapper(argv):
         return None
     runtime = runtime_of(argv)
-    exact = tuple(entry for entry in entries if entry.matches(argv))
+    models = _served_names(argv) if runtime else []
+    exact = tuple(entry for entry in entries if entry.matches(argv, models))
     if not exact and not (discover and runtime):
         return None
-    # A slip in an entry must not cost the workload that it was meant to shelter. It never exposes one.
-    rank = max((entry.priority.rank for entry in exact), default=Priority.NORMAL.rank)
-    sheltering = [entry for entry in entries if entry not in exact and (entry.protected or entry.priority.rank > rank)]
-    near = tuple(entry for entry in sheltering if entry.nearly_matches(argv))
+    near = tuple(entry for entry in _sheltering(entries, exact) if entry.nearly_matches(argv, models))
     if not exact and not near:
         return Match(_discovered(argv, runtime))
+    return Match(_configured(exact, near, runtime, _model_digest(argv, runtime)), exact, near)
+
+
+def classify_model(
+    argv: Argv, daemon_argv: Argv, model_id: str, names: Sequence[str], entries: Sequence[Entry]
+) -> Match:
+    """Of a daemon's child. An entry with `model` is compared with the daemon's command line, any other with its own."""
+
+    def argv_for(entry: Entry) -> Argv:
+        return daemon_argv if entry.model else argv
+
+    runtime = runtime_of(daemon_argv)
+    exact = tuple(entry for entry in entries if entry.matches(argv_for(entry), names))
+    near = tuple(entry for entry in _sheltering(entries, exact) if entry.nearly_matches(argv_for(entry), names))
+    shown = (names[0] if names else option(argv, "--alias") or f"{runtime}-model")[:MAX_NAME_LENGTH]
+    if exact or near:
+        workload = _configured(exact, near, runtime, digest(model_id))
+    else:
+        workload = Workload(key="", name=shown, group="model:" + digest(runtime, model_id), runtime=runtime)
+    workload = replace(
+        workload,
+        role=Role.MODEL,
+        model=shown if names else "",
+        is_named_model=any(entry.model for entry in exact),
+        policy_known=bool(names),  # it may be the one that an entry protects
+    )
+    return Match(workload, exact, near)
+
+
+def _sheltering(entries: Sequence[Entry], exact: Sequence[Entry]) -> list[Entry]:
+    """A slip in an entry must not cost the workload that it was meant to shelter. It never exposes one."""
+    rank = max((entry.priority.rank for entry in exact), default=Priority.NORMAL.rank)
+    return [entry for entry in entries if entry not in exact and (entry.protected or entry.priority.rank > rank)]
+
+
+def _configured(exact: Sequence[Entry], near: Sequence[Entry], runtime: str, model_digest: str) -> Workload:
     # "--alias chat" also matches "--alias chat-prod", so the order of the entries must not decide what is at stake.
     applying = (*exact, *near)
     highest = max(applying, key=lambda entry: entry.priority.rank)
-    workload = Workload(
+    return Workload(
         key="",
         name=applying[0].name,
         group=highest.group,
-        model_digest=_model_digest(argv, runtime),
+        model_digest=model_digest,
         priority=highest.priority,
         protected=any(entry.protected for entry in applying),
         runtime=(exact[0].runtime if exact else "") or runtime,
         device_bytes=applying[0].device_bytes,
         gpu_limit_bytes=max((entry.gpu_limit_bytes for entry in exact), default=0),
     )
-    return Match(workload, exact, near)
+
+
+def _served_names(argv: Argv) -> list[str]:
+    """What the clients of a server with one model call that: its aliases or, with none, the model as it is given."""
+    (_, leading), *given = options(command(argv))
+    aliases = [alias for name, values in given if name == "--alias" for value in values for alias in value.split(",")]
+    model = option(argv, "--model") or option(argv, "--hf-repo") or "".join(leading[2:3])
+    return aliases or ([model, basename(model)] if model else [])
 
 
 def _model_digest(argv: Argv, runtime: str) -> str:
     """Empty if the command line names no model. vLLM's follows `serve`."""
     (_, leading), *given = options(command(argv))
-    names = sorted(f"{name} {values[0]}" for name, values in given if name in _MODEL_OPTIONS and values)
+    names = sorted(f"{name} {values[0]}" for name, values in given if name in MODEL_OPTIONS and values)
     names += leading[2:] if runtime == "vllm" else []
     return digest(*names) if names else ""
 
 
 def _discovered(argv: Argv, runtime: str) -> Workload:
     given = options(command(argv))
-    alias = next((values[0] for name, values in given if name == "--alias" and values), "")
+    alias = option(argv, "--alias")
     # What follows a changing option's one value is an argument of the command, such as vLLM's model.
     lasting = sorted(" ".join(values[1:] if name in _CHANGING_OPTIONS else (name, *values)) for name, values in given)
     return Workload(

@@ -1,22 +1,32 @@
 """Keeps track of a host's workloads from one scan of its processes to the next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from agent.common.jobs import Clock
 from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.inspection import Inspector, ProcessInfo
+from agent.host.models.catalog import Catalog
 from agent.host.trees import Family, Tree
 from agent.node.processes import UNREADABLE, ProcessTable
 from agent.policy.workload import Workload
 
 
 class Scanner:
-    def __init__(self, entries: Sequence[Entry], discover: bool, victims: Iterable[Workload], clock: Clock) -> None:
-        """`victims` are those that an earlier agent was stopping."""
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        discover: bool,
+        victims: Iterable[Workload],
+        on_names: Callable[[], None],
+        clock: Clock,
+    ) -> None:
+        """`victims` are those that an earlier agent was stopping. `on_names` asks for another scan."""
         self._clock = clock
-        self._table = ProcessTable(Inspector(entries, discover, clock).inspect)
+        self.inspector = Inspector(entries, discover, clock)
+        self.catalog = Catalog(entries, discover, self.inspector, on_names, clock)
+        self._table = ProcessTable(self.inspector.inspect)
         self._wrappers: set[str] = set()
         self._doubted: set[int] = set()
         protected = {entry.group: entry.protected for entry in entries}
@@ -36,7 +46,8 @@ class Scanner:
         # A worker is orphaned the moment that its parent dies.
         workers = {pid for pid, info in self._table.entries.items() if info.is_worker}
         self._table.refresh(self._clock(), again=doubted | workers)
-        family = Family(self._table.entries)
+        self.catalog.update(self._table.entries)
+        family = Family(self.catalog.split(self._table.entries))
         self._wrappers = family.wrappers(self._wrappers)
         trees = family.trees(self._wrappers, self._followed.values())
         self._followed = {
@@ -50,19 +61,19 @@ class Scanner:
         """A victim's remains and a server's workers do. Other leftovers are nobody's, and must not lift the floor."""
         return tree.workload.key in self._followed
 
-    def doubt(self, tree: Tree) -> None:
-        """Has the next scan read its processes again."""
-        self._doubted = self._doubted | {process.pid for process in tree.processes}
+    def doubt(self, pids: Iterable[int]) -> None:
+        """Has the next scan read these processes again."""
+        self._doubted = self._doubted | set(pids)
 
     def reread(self, tree: Tree) -> Tree | None:
         """The tree as it is this moment, or None if it is no longer that workload."""
-        family = Family(self._table.current(process.pid for process in tree.processes))
+        family = Family(self.catalog.split(self._table.current(tree.pids)))
         trees = family.trees(family.wrappers(self._wrappers), self._followed.values())
         return next((found for found in trees if found.workload.key == tree.workload.key), None)
 
     def offspring(self, tree: Tree) -> list[ProcessInfo]:
         """Children that these live processes have had since."""
-        pids = {process.pid for process in tree.processes}
+        pids = tree.pids
         found = Family(self._table.current(())).descendants(pids, tree.workload.group)
         parents = pids | {info.process.pid for info in found}
         return [info for info in found if _parent_now(info) in parents]

@@ -9,7 +9,7 @@ import psutil
 from agent.host.entries import GROUP_PREFIX
 from agent.host.inspection import ProcessInfo
 from agent.node.commands import only_quotes
-from agent.policy.workload import SHARED_DAEMONS, Workload
+from agent.policy.workload import SHARED_DAEMONS, Role, Workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +20,14 @@ class Tree:
     @property
     def processes(self) -> list[psutil.Process]:
         return [member.process for member in self.members]
+
+    @property
+    def pids(self) -> set[int]:
+        return {member.process.pid for member in self.members}
+
+    @property
+    def root(self) -> ProcessInfo:
+        return self.members[0]
 
     def with_members(self, members: Iterable[ProcessInfo]) -> "Tree":
         members = tuple(members)
@@ -67,16 +75,16 @@ class Family:
             _join(starts, pids)
         trees = [self._tree(pids, roots[root]) for root, pids in starts.items()]
         inside = {member.process.pid for tree in trees for member in tree.members[1:]}
-        return [tree for tree in trees if tree.members[0].process.pid not in inside]
+        return [tree for tree in trees if tree.root.process.pid not in inside]
 
     def descendants(self, pids: Collection[int], group: str | None = None) -> list[ProcessInfo]:
-        """With a `group`, not those that the config file makes another workload, nor what is below them."""
+        """With a `group`, not those that are another workload, nor what is below them."""
         found, visited, queue = [], set(pids), list(pids)
         while queue:
             for pid in sorted(set(self._children[queue.pop()]) - visited):
                 visited.add(pid)
                 own = self._table[pid].workload
-                if group is None or not own or own.group == group or not own.group.startswith(GROUP_PREFIX):
+                if group is None or not own or not _is_apart(own, group):
                     found.append(self._table[pid])
                     queue.append(pid)
         return found
@@ -87,10 +95,14 @@ class Family:
         runtime = workload.runtime or next((runtime for runtime in runtimes if runtime in SHARED_DAEMONS), "")
         # Stopping a parent may well take its children along, so it is worth as much as the best of them.
         below = [*(self._table[pid] for pid in pids), *self.descendants(pids)]
-        configured = [info.workload for info in below if info.workload and info.workload.group.startswith(GROUP_PREFIX)]
-        priority = max((other.priority for other in (workload, *configured)), key=lambda priority: priority.rank)
-        protected = any(other.protected for other in (workload, *configured))
-        workload = replace(workload, priority=priority, protected=protected, runtime=runtime)
+        at_stake = [workload, *(info.workload for info in below if info.workload and _is_apart(info.workload, ""))]
+        workload = replace(
+            workload,
+            priority=max((other.priority for other in at_stake), key=lambda priority: priority.rank),
+            protected=any(other.protected for other in at_stake),
+            policy_known=all(other.policy_known for other in at_stake),
+            runtime=runtime,
+        )
         return Tree(workload, ()).with_members(members)
 
     def _only_runs(self, parent: ProcessInfo, child_pid: int) -> bool:
@@ -104,6 +116,11 @@ class Family:
         pid = key.partition("@")[0]
         info = self._table.get(int(pid)) if pid.isdecimal() else None
         return info.process.pid if info and info.key == key else None
+
+
+def _is_apart(child: Workload, parent_group: str) -> bool:
+    """A child belongs to its parent, unless it is a daemon's model or the config file says otherwise."""
+    return child.role == Role.MODEL or (child.group != parent_group and child.group.startswith(GROUP_PREFIX))
 
 
 def _join(starts: dict[int, list[int]], pids: list[int]) -> None:

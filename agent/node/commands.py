@@ -7,15 +7,18 @@ Argv = Sequence[str]
 
 # The program and its first argument. oMLX and vLLM may replace their command line with a title.
 _SERVERS = {
-    "llamacpp": re.compile(r"llama-server( |$)"),
+    "llamacpp": re.compile(r"(ik[-_])?llama-server( |$)|llama server?$"),
     "ollama": re.compile(r"ollama (serve|start)$"),
     "omlx": re.compile(r"omlx(\.cli)? serve$|omlx[-.]server( |$)"),
+    "sglang": re.compile(r"sglang serve$|sglang\.launch_server( |$)"),
+    "tgi": re.compile(r"text-generation-launcher( |$)"),
     "vllm": re.compile(r"vllm serve$|vllm\.entrypoints\.|VLLM::APIServer"),
 }
 # These hold a server's model, and can outlive it.
 _WORKERS = {
     "ollama": re.compile(r"ollama runner$"),
     "sglang": re.compile(r"sglang::scheduler"),
+    "tgi": re.compile(r"text-generation-server serve$"),
     "vllm": re.compile(r"VLLM::(EngineCore|Worker)"),
 }
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?", re.IGNORECASE)
@@ -27,11 +30,14 @@ _WRAPPER = re.compile(
     "tini|dumb-init|systemd-run|docker|podman|nerdctl|kubectl|ssh|tmux|screen|script|uv|uvx|make|strace|gdb|perf|"
     "grep|egrep|rg|pgrep|pkill|ps|less|more|tail|cat|journalctl|systemctl|vi|vim|nvim|nano|emacs|man|git|curl"
 )
+MODEL_OPTIONS = ("--model", "--model-url", "--hf-repo", "--hf-file", "--alias")
 _OPTION = re.compile(r"--?[A-Za-z]")
 _SPELLINGS = {
     "-a": "--alias",
     "--served-model-name": "--alias",
     "-m": "--model",
+    "--model-path": "--model",
+    "--model-id": "--model",
     "-mu": "--model-url",
     "-hf": "--hf-repo",
     "-hfr": "--hf-repo",
@@ -93,6 +99,11 @@ def options(words: Sequence[str]) -> list[tuple[str, list[str]]]:
         else:
             found[-1][1].append(word)
     return found
+
+
+def option(argv: Argv, name: str) -> str:
+    """The value of an option, by its usual spelling. Empty if it is not given."""
+    return next((values[0] for given, values in options(argv) if given == name and values), "")
 
 
 def basename(word: str) -> str:

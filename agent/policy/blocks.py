@@ -11,12 +11,14 @@ from agent.policy.outcome import Outcome
 from agent.policy.reasons import Trigger, Wait
 from agent.policy.snapshot import LimitKind, Snapshot, gpu_limit_name
 from agent.policy.usage import held_bytes, limits_of, may_hold
-from agent.policy.workload import Workload
+from agent.policy.workload import Role, Workload
 
 # Linux gives a process's start in hundredths of a second, rounded down.
 START_TIME_RESOLUTION_SECONDS = 0.02
 # A hold whose creation timed out may turn up this much later, and must not be taken for another agent's.
 RELEASE_SECONDS = 300.0
+# A victim that has not come back is reported after the recovery period, but no sooner than this, and for an hour.
+LEAST_RETURN_SECONDS, AWAITED_SECONDS = 5.0, 3600.0
 
 
 def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
@@ -73,22 +75,40 @@ def review_blocks(
     holds = {outcome.attempt_id: outcome.hold for outcome in outcomes} | {
         key: block.hold for key, block in held.items()
     }
-    releases = {
-        release.id: release for release in ledger.releases if now - release.at < RELEASE_SECONDS or release.id in held
-    }
+    releases = _lasting_releases(ledger, held, snapshot)
+    void = {*undone, *inventory.ended}
     staying, ended = [], []
     for block in ledger.blocks:
         normal_since = _normal_since(block, pressure, snapshot, policy)
         block = replace(block, hold=holds.get(block.id, block.hold), normal_since=normal_since)
-        is_void = block.id in undone or block.id in inventory.ended
-        if not is_void and (wait := _waiting_for(block, ledger, pressure, snapshot, policy)):
+        if block.id not in void and (wait := _waiting_for(block, ledger, pressure, snapshot, policy)):
             staying.append(replace(block, waiting_for=wait))
         else:
             ended.append(block)
     # A hold with no block was left by an agent that lifted the block and did not get to delete it.
     ended += [block for block in held.values() if not ledger.block(block.id) and block.id not in releases]
-    releases |= {block.id: Release(id=block.id, victim=block.victim, at=now, hold=block.hold) for block in ended}
+    for block in ended:
+        # A pod may come back on any node, and a model when it is next asked for.
+        is_awaited = policy.mode == Mode.HOST and block.victim.role == Role.WHOLE and block.id not in void
+        releases[block.id] = Release(id=block.id, victim=block.victim, at=now, hold=block.hold, is_awaited=is_awaited)
     return tuple(staying), tuple(releases.values())
+
+
+def _lasting_releases(ledger: Ledger, held: Collection[str], snapshot: Snapshot) -> dict[str, Release]:
+    releases = {}
+    for release in ledger.releases:
+        if release.is_awaited and any(workload.is_same_as(release.victim) for workload in snapshot.workloads):
+            release = replace(release, is_awaited=False)
+        lifetime = AWAITED_SECONDS if release.is_awaited else RELEASE_SECONDS
+        if snapshot.at - release.at < lifetime or release.id in held:
+            releases[release.id] = release
+    return releases
+
+
+def not_back(ledger: Ledger, now: float, policy: Policy) -> list[Workload]:
+    """The victims that could have come back by now, and have not."""
+    patience = max(LEAST_RETURN_SECONDS, policy.recovery_period)
+    return [release.victim for release in ledger.releases if release.is_awaited and now - release.at >= patience]
 
 
 def _is_unknown(block: Block, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> bool:

@@ -79,6 +79,7 @@ class Release:
     victim: Workload
     at: float
     hold: Hold = field(default_factory=Hold)
+    is_awaited: bool = False  # on a host, the workload has yet to come back
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -14,12 +14,13 @@ from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import HOST, Limit, LimitKind, Snapshot, gpu_limit_name
 from agent.policy.trigger import Shortage
 from agent.policy.usage import exceeds_gpu_limit, held_bytes, may_hold
-from agent.policy.workload import Priority, Workload
+from agent.policy.workload import Priority, Role, Workload
 
 # Since Linux 6.7 a victim's memory can stay unseen on a per-CPU list: 537 of 600 MiB did, and drained at 25 MiB/s.
 PARKED_SECONDS = 120.0
 # A GPU's driver may take a process off its list before it has freed that memory.
 UNLISTED_SECONDS = 15.0
+EXIT_SECONDS = 1.0
 SMALL_SHARE = 0.01  # of the limit
 
 
@@ -51,7 +52,7 @@ def select(shortage: Shortage, ledger: Ledger, snapshot: Snapshot, policy: Polic
     is_about_to_be_explained = any(gpu.is_pending for gpu in unknown_gpus)
     if reason and not (reason == Skip.UNATTRIBUTED and is_last_resort and not is_about_to_be_explained):
         return Choice(reason)
-    holders = [workload for workload in running if may_hold(workload, limit.name)]
+    holders = [workload for workload in running if may_hold(workload, limit.name) and workload.role != Role.DAEMON]
     floor = 0 if is_last_resort else 1
     if sum(bool(workload.size) for workload in holders) <= floor:
         return Choice(Skip.FLOOR)
@@ -74,6 +75,7 @@ def select(shortage: Shortage, ledger: Ledger, snapshot: Snapshot, policy: Polic
 def select_over_gpu_limit(limit_name: str, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Choice | None:
     """The victim among those over their budget on one GPU. None if there is none, or it has the GPU to itself."""
     holders = [workload for workload in _running(ledger, snapshot) if held_bytes(workload, limit_name)]
+    holders = [workload for workload in holders if workload.role != Role.DAEMON]
     over = [
         workload for workload in holders if workload.is_gpu_limit_binding and exceeds_gpu_limit(workload, limit_name)
     ]
@@ -190,6 +192,8 @@ def _is_relief_coming(limit: Limit, ledger: Ledger, snapshot: Snapshot, policy: 
     in_flight = [attempt for attempt in ledger.attempts if attempt.in_flight]
     if any(_holds_up(attempt, limit) for attempt in in_flight):
         return True
+    if any(_has_just_died(attempt, limit, snapshot) for attempt in in_flight):
+        return True
     shortfall = shortfall_bytes(limit, policy)
     stopping = {attempt.victim.key for attempt in in_flight}
     coming = [held_bytes(workload, limit.name) for workload in snapshot.workloads if workload.key in stopping]
@@ -205,6 +209,14 @@ def _holds_up(attempt: Attempt, limit: Limit) -> bool:
     if limit.is_gpu:
         return may_hold(attempt.victim, limit.name)  # each card is a race of its own
     return not attempt.limit.startswith(LimitKind.GPU)  # a GPU's victim can hang in the driver
+
+
+def _has_just_died(attempt: Attempt, limit: Limit, snapshot: Snapshot) -> bool:
+    """A process shows no size from the start of its exit, before its memory is back and before the next reading."""
+    is_recent = snapshot.at - attempt.at < attempt.grace_seconds + EXIT_SECONDS
+    if not (is_recent and attempt.trigger == Trigger.RESPAWN and may_hold(attempt.victim, limit.name)):
+        return False
+    return any(workload.key == attempt.victim.key and not workload.resident_bytes for workload in snapshot.workloads)
 
 
 def _freed_but_unseen_bytes(limit: Limit, ledger: Ledger, snapshot: Snapshot) -> int:
@@ -233,18 +245,20 @@ def select_repeat_stops(
         if attempt := attempts.get(workload.key):
             if is_interrupted(attempt, workload, policy):
                 stops.append((workload, Trigger.RESUME))
-        elif any(is_respawn(workload, block) for block in blocks):
+        elif workload.policy_known and any(is_respawn(workload, block) for block in blocks):
             stops.append((workload, Trigger.RESPAWN))
     return stops
 
 
 def is_evictable(workload: Workload, policy: Policy) -> bool:
     """Whether any shortage could make it a victim."""
-    return not workload.protected and (policy.last_resort is not None or has_evictable_runtime(workload, policy))
+    if workload.protected or workload.role == Role.DAEMON:
+        return False
+    return policy.last_resort is not None or has_evictable_runtime(workload, policy)
 
 
 def has_evictable_runtime(workload: Workload, policy: Policy) -> bool:
-    return not workload.runtime or workload.runtime in policy.evictable_runtimes
+    return not workload.runtime or workload.runtime in policy.evictable_runtimes or workload.is_named_model
 
 
 def is_within_request(workload: Workload, policy: Policy) -> bool:

@@ -15,7 +15,7 @@ from agent.policy.snapshot import HOST
 from agent.policy.usage import held_bytes
 from agent.policy.workload import Workload
 from agent.report.explain import SKIPS, TRIGGERS, explain_gpu, explain_level, explain_wait
-from agent.report.health import notes, problems
+from agent.report.health import absent_victims, notes, problems
 
 
 class Kind(StrEnum):
@@ -30,6 +30,7 @@ class Kind(StrEnum):
     UNHELD = "hold_failed"
     RESPAWN_STOPPED = "respawn_stopped"
     LIFTED = "block_lifted"
+    NOT_BACK = "victim_not_back"
     PROBLEM = "problem"
     NOTE = "note"
     RESOLVED = "resolved"
@@ -59,14 +60,17 @@ def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
 def _health(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:
     before = _concerns(previous, policy) if previous else {}
     after = _concerns(step, policy)
-    yield from (Change(kind, text) for text, kind in after.items() if text not in before)
-    gone = (text for text, kind in before.items() if kind == Kind.PROBLEM and text not in after)
+    yield from (change for text, change in after.items() if text not in before)
+    gone = (text for text, change in before.items() if change.kind == Kind.PROBLEM and text not in after)
     yield from (Change(Kind.RESOLVED, f"no longer so: {text}") for text in gone)
 
 
-def _concerns(step: Step, policy: Policy) -> dict[str, Kind]:
+def _concerns(step: Step, policy: Policy) -> dict[str, Change]:
     facts = (step.snapshot, step.state.ledger, policy)
-    return dict.fromkeys(problems(*facts), Kind.PROBLEM) | dict.fromkeys(notes(*facts), Kind.NOTE)
+    concerns = [Change(Kind.PROBLEM, text) for text in problems(*facts)]
+    concerns += [Change(Kind.NOTE, text) for text in notes(*facts)]
+    concerns += [Change(Kind.NOT_BACK, text, victim) for text, victim in absent_victims(*facts).items()]
+    return {concern.message: concern for concern in concerns}
 
 
 def _level(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:
@@ -135,11 +139,12 @@ def _blocks(step: Step) -> Iterator[Change]:
         waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM, Wait.GPU_LIMIT)
         if not earlier or (waits_to_fit and earlier.waiting_for != block.waiting_for):
             message = f"{block.victim.title} is kept away, waiting for {explain_wait(block)}"
-            yield Change(Kind.BLOCKED, message, block.victim)
+            yield Change(Kind.BLOCKED, message, block.victim, eviction_id=block.id)
     for block in before.values():
         by_hand = block.id in step.snapshot.inventory.ended
         why = "it was changed, deleted or unblocked by hand" if by_hand else "memory has recovered"
-        yield Change(Kind.LIFTED, f"the block of {block.victim.title} is lifted: {why}", block.victim)
+        message = f"the block of {block.victim.title} is lifted: {why}"
+        yield Change(Kind.LIFTED, message, block.victim, eviction_id=block.id)
 
 
 def _decision(previous: Step | None, step: Step) -> Iterator[Change]:

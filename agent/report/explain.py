@@ -1,7 +1,7 @@
 """The rules' answers in words. They hold no changing figure, so that a message is written only when a fact changes."""
 
-from agent.common.quantity import format_bytes
-from agent.policy.config import Policy
+from agent.common.quantity import format_bytes, format_seconds
+from agent.policy.config import Policy, RespawnPolicy
 from agent.policy.ledger import Block
 from agent.policy.level import THRASHING, Level, Pressure, thresholds
 from agent.policy.reasons import Skip, Trigger, Wait
@@ -52,6 +52,14 @@ def explain_wait(block: Block) -> str:
         f"{wait}. It was not Ready, and did not fit beside {block.in_place_of}, which is. "
         "A rollout waits until both fit, or until the old pod is deleted"
     )
+
+
+def explain_return(block: Block | None, policy: Policy) -> str:
+    """All that a new block will wait for, as a sentence."""
+    if not block:
+        return "It is not blocked."
+    normal = f"It waits for memory to stay Normal for {format_seconds(policy.recovery_period)}"
+    return normal + (", and for room for that much." if policy.respawn_policy == RespawnPolicy.FIT else ".")
 
 
 def explain_limit(name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from agent.common.quantity import format_bytes
+from agent.policy.blocks import not_back
 from agent.policy.config import Policy
 from agent.policy.ledger import Ledger
 from agent.policy.level import misconfiguration
@@ -10,6 +11,7 @@ from agent.policy.reasons import Skip
 from agent.policy.selector import is_evictable
 from agent.policy.snapshot import HOST, LimitKind, Snapshot, gpu_limit_name, kind_of
 from agent.policy.usage import exceeds_gpu_limit
+from agent.policy.workload import Workload
 
 
 def problems(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
@@ -34,7 +36,7 @@ def warnings(snapshot: Snapshot, ledger: Ledger) -> list[str]:
 
 def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     """What an operator should know, though the agent works. The warnings are among them."""
-    found = [*snapshot.inventory.notes, *warnings(snapshot, ledger)]
+    found = [*snapshot.inventory.notes, *warnings(snapshot, ledger), *absent_victims(snapshot, ledger, policy)]
     found += unstoppable(snapshot, ledger, policy) if policy.dry_run else []
     found += [] if policy.defends_gpus else unknown_gpus(snapshot)
     found += _gpu_notes(snapshot, policy)
@@ -49,6 +51,14 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     if snapshot.unexplained_bytes > host_bytes / 5:
         found.append("nothing explains over a fifth of the host's memory; if a device holds it, declare device memory")
     return found
+
+
+def absent_victims(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> dict[str, Workload]:
+    """Each by the sentence that reports it."""
+    return {
+        f"{victim.title} has not come back since its block was lifted; start it, or have a supervisor do so": victim
+        for victim in ([] if snapshot.blind else not_back(ledger, snapshot.at, policy))
+    }
 
 
 def unknown_gpus(snapshot: Snapshot) -> list[str]:

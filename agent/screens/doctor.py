@@ -17,5 +17,4 @@ def show_findings(document: Json) -> None:
         table.add_row(plain(finding["verdict"], _STYLES[finding["verdict"]]), finding["check"], text)
     counts = Counter(finding["verdict"] for finding in document["findings"])
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _STYLES if counts[verdict])
-    answer = "Nothing found keeps the agent from its job" if document["healthy"] else "The agent cannot do its job"
-    console().print(table, "", plain(f"{answer}: {tally}.", "bold"), sep="\n")
+    console().print(table, "", plain(f"{document['verdict']}: {tally}.", "bold"), sep="\n")

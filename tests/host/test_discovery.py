@@ -28,11 +28,31 @@ def test_inference_servers_are_found_and_their_clients_are_not(host, start_agent
     runtimes = {name: (each["runtime"], each["spared"]) for name, each in agent.workloads().items()}
     assert runtimes == {
         "chat": ("llamacpp", None),
-        "ollama": ("ollama", "runtime_ineligible"),
+        "ollama": ("ollama", "serves_models"),
         "big": ("vllm", "runtime_ineligible"),
         "omlx": ("omlx", "runtime_ineligible"),
     }
     assert agent.metric("managed_processes") == 4
+
+
+@pytest.mark.parametrize(
+    ("program", "words", "runtime"),
+    [
+        ("llama", "serve -m a.gguf", "llamacpp"),
+        ("llama", "server -hf a/b", "llamacpp"),
+        ("ik-llama-server", "-m a.gguf", "llamacpp"),
+        ("sglang", "serve --model-path a/b", "sglang"),
+        ("sglang.launch_server", "--model-path a/b", "sglang"),
+        ("text-generation-launcher", "--model-id a/b", "tgi"),
+    ],
+)
+def test_other_servers_are_found_and_an_entry_can_name_their_model(host, start_agent, program, words, runtime):
+    host.declare("kept", match={"model": "Kept"}, evictionProtection=True)
+    host.run(*words.split(), program=program)
+    host.run(*words.split(), "--served-model-name=kept", program=program)
+    host.run("cli", "-m", "a.gguf", program="llama")
+    workloads = start_agent(*host.flags, "--discover").status()["workloads"]
+    assert sorted((found["runtime"], found["protected"]) for found in workloads) == [(runtime, False), (runtime, True)]
 
 
 def test_a_discovered_server_is_blocked_by_what_it_loads_and_not_by_its_port(host, start_agent):

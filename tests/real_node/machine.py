@@ -29,15 +29,18 @@ KUBELET = {
 }
 
 
-class Machine:
+class Guest:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._kubelet: dict | None = None
 
     def sh(self, script: str, stdin: str = "") -> str:
         options = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "ConnectTimeout=60", "LogLevel=ERROR")
         flags = (f"-o{option}" for option in options)
         return run("ssh", "-i", self._folder / "ssh", *flags, f"root@{NODE_IP}", script, stdin=stdin)
+
+
+class Machine(Guest):
+    _kubelet: dict | None = None
 
     def load(self, image: str) -> None:
         """Over plain HTTP: ssh's ciphers are slow under emulation."""
@@ -75,42 +78,50 @@ class Machine:
 
 @contextmanager
 def machine(folder: Path) -> Iterator[Machine]:
-    """Boots the guest. The folder holds the control plane's `kubelet.conf`."""
-    disk = _disk(folder)
+    """Boots the node. The folder holds the control plane's `kubelet.conf`."""
+    root = folder / "root"
+    run("cp", "-a", debian.node_root(), root)
+    shutil.copytree(Path(__file__).with_name("guest"), root, dirs_exist_ok=True)
+    (root / "etc/kubernetes").mkdir(exist_ok=True)
+    shutil.copy(folder / "kubelet.conf", root / "etc/kubernetes")
+    shutil.copy(tool("kubelet"), root / "usr/bin")
     (folder / "served").mkdir()
     server = ("busybox", "httpd", "-f", "-p", f"{HOST_IP}:8000", "-h", folder / "served")
+    with background(folder / "httpd.log", *server), booted(root, "/init"):
+        yield Machine(folder)
+
+
+@contextmanager
+def booted(root: Path, init: str) -> Iterator[None]:
+    """Moves this tree to a disk, and runs a guest from that. Its key and its console's log go beside the tree."""
+    folder, disk = root.parent, _disk(root)
     qemu = (
         *FAVOURED,
         *("qemu-system-x86_64", "-accel", "tcg", "-nographic", "-no-reboot"),
         *("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16", "-smp", "2", "-m", str(MEMORY_MIB)),
         *("-kernel", debian.kernel()),
-        *("-append", f"root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 quiet {EMULATION_AIDS}"),
+        *("-append", f"root=/dev/nvme0n1 rootwait rw init={init} net.ifnames=0 console=ttyS0 quiet {EMULATION_AIDS}"),
         *("-drive", f"file={disk},format=raw,if=none,id=disk,cache=unsafe", "-device", "nvme,drive=disk,serial=test"),
         *("-netdev", f"tap,id=net,ifname={TAP},script=no,downscript=no", "-device", "virtio-net-pci,netdev=net"),
     )
     try:
-        with background(folder / "httpd.log", *server), background(folder / "console.log", *qemu):
-            node = Machine(folder)
-            until("the node to boot", lambda: node.sh("echo up"))
-            yield node
+        with background(folder / "console.log", *qemu):
+            until("the guest to boot", lambda: Guest(folder).sh("echo up"))
+            yield
     finally:
         disk.unlink()
 
 
-def _disk(folder: Path) -> Path:
-    root, disk = folder / "root", folder / "disk.img"
-    run("cp", "-a", debian.node_root(), root)
-    shutil.copytree(Path(__file__).with_name("guest"), root, dirs_exist_ok=True)
-    for path in ("etc/dropbear", "etc/kubernetes", "root/.ssh"):
+def _disk(root: Path) -> Path:
+    folder = root.parent
+    for path in ("etc/dropbear", "root/.ssh"):
         (root / path).mkdir(parents=True, exist_ok=True)
     (root / "etc/resolv.conf").write_text("")
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "ssh")
     shutil.copy(folder / "ssh.pub", root / "root/.ssh/authorized_keys")
-    shutil.copy(folder / "kubelet.conf", root / "etc/kubernetes")
-    shutil.copy(tool("kubelet"), root / "usr/bin")
-    run("mke2fs", "-q", "-t", "ext4", "-d", root, disk, "12G")
+    run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "12G")
     shutil.rmtree(root)
-    return disk
+    return folder / "disk.img"
 
 
 def _takes_pods() -> bool:

@@ -77,6 +77,11 @@ class Host:
 
     def close(self):
         for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                children = psutil.Process(process.pid).children() if process.poll() is None else []
+                process.kill()
+                for child in children:  # a supervisor gives each a process group of its own
+                    child.kill()
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import threading
+from contextlib import contextmanager, suppress
 
 GIB = 2**30
 # The pods' folder and one burstable pod's, under the cgroup root.
@@ -50,12 +52,42 @@ class Kernel:
         return [f"--proc-root={self.proc}", f"--cgroup-root={self.cgroup}", f"--sys-root={self.sys}"]
 
     def memory(self, available, **lines):
+        write(self.proc / "meminfo", self._meminfo(available, **lines))
+
+    @contextmanager
+    def memory_on_demand(self, available):
+        """As the kernel does, this works the figure out at each read. Only one process may read it meanwhile."""
+        meminfo, is_over = self.proc / "meminfo", threading.Event()
+
+        def new_pipe():
+            os.mkfifo(self.proc / ".pipe")
+            (self.proc / ".pipe").replace(meminfo)
+
+        def serve():
+            while not is_over.is_set():
+                with suppress(BrokenPipeError), meminfo.open("w") as pipe:
+                    new_pipe()
+                    pipe.write(self._meminfo(available()))
+
+        new_pipe()
+        thread = threading.Thread(target=serve, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            last_reader = os.open(meminfo, os.O_RDONLY | os.O_NONBLOCK)
+            thread.join(5)
+            os.close(last_reader)
+            self.memory(self.total / 2)
+
+    def _meminfo(self, available, **lines):
         """What is in use is anonymous, unless other lines of meminfo say otherwise."""
         anonymous = self.total - available - lines.get("Hugetlb", 0)
         values = {"MemTotal": self.total, "MemFree": available, "MemAvailable": available, "AnonPages": anonymous}
         values |= lines
         values["Hugetlb"] = values.pop("Hugetlb", 0)
-        write(self.proc / "meminfo", "".join(f"{key}: {round(size * 2**20):>12} kB\n" for key, size in values.items()))
+        return "".join(f"{key}: {round(size * 2**20):>12} kB\n" for key, size in values.items())
 
     def stall(self, full):
         write(self.proc / "pressure" / "memory", stall_text(full))

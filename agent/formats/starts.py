@@ -1,0 +1,32 @@
+"""The file of the starts that the agent owes: each service that it has stopped, and the block that this waits for."""
+
+import json
+from dataclasses import dataclass
+
+from agent.formats.codec import encode, validate
+
+VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredStart:
+    block_id: str
+    workload: str
+    group: str
+    supervisor: str  # empty for an entry's startCommand, which is looked up in the config file and never stored
+    service: str
+    user: int | None = None
+    run: str = ""
+    setup: str = ""
+
+
+def encode_starts(starts: list[StoredStart]) -> str:
+    return encode({"version": VERSION, "starts": starts}, indent=1)
+
+
+def decode_starts(content: bytes) -> list[StoredStart]:
+    """Raises ValueError, KeyError or TypeError."""
+    document = json.loads(content)
+    if document["version"] != VERSION:
+        raise ValueError(f"format version {document['version']!r} is not known to this release")
+    return [validate(StoredStart, start) for start in document["starts"]]

@@ -1,0 +1,83 @@
+"""One running daemon, and what it last said of its models. It is asked on a thread of its own, since it may hang."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+
+from agent.common.errors import UserError
+from agent.common.jobs import Clock, in_background
+from agent.host.local_api import LocalApi
+from agent.host.models.address import listening_address
+from agent.host.models.server import ModelServer, Names
+
+# A model can gain a name while it is loaded. Ollama logs every request, so this is no shorter.
+ASK_AGAIN_SECONDS = 30.0
+ASK_IDLE_SECONDS = 300.0
+RETRY_SECONDS = 5.0
+# A daemon is slow to answer just when memory is short, so its last answer outlasts a few failures.
+TRUSTED_SECONDS = 90.0
+# The longest that a scan or a stop waits for an answer. A healthy daemon takes a few milliseconds.
+PATIENCE_SECONDS = 0.25
+
+
+class Daemon:
+    def __init__(self, server: ModelServer, pid: int, on_change: Callable[[], None], clock: Clock) -> None:
+        self.server = server
+        self.failure = ""
+        self._pid = pid
+        self._on_change = on_change
+        self._clock = clock
+        self._names: Names = {}
+        self._children: frozenset[str] = frozenset()
+        self._asked_at = -math.inf
+        self._answered_at = -math.inf
+        self._asking: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def names(self) -> Names:
+        is_stale = self.failure and self._clock() - self._answered_at > TRUSTED_SECONDS
+        return {} if is_stale else self._names
+
+    def follow(self, models: Mapping[str, str]) -> None:
+        """Asks for the names when that is due. `models` has each child's model id, by the child's key."""
+        has_new_child = not self._children.issuperset(models)
+        self._children = frozenset(models)
+        is_complete = not self.failure and all(model_id in self._names for model_id in models.values())
+        pause = ASK_IDLE_SECONDS if not models else ASK_AGAIN_SECONDS if is_complete else RETRY_SECONDS
+        if has_new_child:
+            # A model that is blocked must be known for what it is at once, or another might be taken for it.
+            self.refresh(0 if is_complete or self.failure else PATIENCE_SECONDS)
+        elif self._clock() - self._asked_at >= pause:
+            self.refresh(0)
+
+    def refresh(self, wait_seconds: float) -> None:
+        with self._lock:
+            if not (self._asking and self._asking.is_alive()):
+                self._asked_at = self._clock()
+                self._asking = in_background("model names", self._ask)
+            asking = self._asking
+        asking.join(wait_seconds)
+
+    def unload(self, name: str) -> None:
+        self.server.unload(self._api(), name)
+
+    def _api(self) -> LocalApi:
+        return LocalApi(listening_address(self._pid))
+
+    def _ask(self) -> None:
+        before = (self._names, self.failure)
+        try:
+            names = self.server.names(self._api())
+            if not all(name and isinstance(name, str) for known in names.values() for name in known):
+                raise TypeError
+        except UserError as error:
+            self.failure = str(error)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            self.failure = "it answers in a shape that this release does not know"
+        else:
+            self._names = names
+            self._answered_at = self._clock()
+            self.failure = ""
+        if before != (self._names, self.failure):
+            self._on_change()

@@ -1,0 +1,50 @@
+"""llama.cpp's router, as of build 9222. A child is `llama-server --port N --alias NAME --model ...`."""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+
+from agent.common.errors import UserError
+from agent.host.local_api import LocalApi, RefusedError
+from agent.host.models.server import Names
+from agent.node.commands import MODEL_OPTIONS, Argv, basename, option
+
+
+class LlamaRouter:
+    runtime = "llamacpp"
+
+    def __init__(self, argv: Argv) -> None:
+        self._prefix = option(argv, "--api-prefix").rstrip("/")
+
+    @staticmethod
+    def is_daemon(argv: Argv, children: Sequence[Argv]) -> bool:
+        """It is llama-server with no model. Either may take its options from variables, so only children prove it."""
+        if any(option(argv, name) for name in MODEL_OPTIONS if name != "--alias"):
+            return False
+        if any(option(argv, name) for name in ("--models-dir", "--models-preset", "--models-max")):
+            return True
+        return any(
+            basename(child[0]) == basename(argv[0]) and option(child, "--alias") not in ("", option(argv, "--alias"))
+            for child in children
+        )
+
+    @staticmethod
+    def model_id(child: Argv) -> str:
+        return option(child, "--alias") if option(child, "--port") else ""
+
+    @staticmethod
+    def may_kill(pid: int, child: Argv) -> bool:
+        return True
+
+    def names(self, api: LocalApi) -> Names:
+        # /models answers without an API key. /props does not, and nor would an unload.
+        if api.get(f"{self._prefix}/props")["role"] != "router":
+            raise UserError("it says that it is no router")
+        models = api.get(f"{self._prefix}/models")["data"]
+        return {model["id"]: (model["id"], *(model.get("aliases") or ())) for model in models}
+
+    def unload(self, api: LocalApi, name: str) -> None:
+        try:
+            api.post(f"{self._prefix}/models/unload", {"model": name})
+        except RefusedError as refusal:
+            if refusal.status != HTTPStatus.BAD_REQUEST:  # which says that it is not loaded
+                raise

@@ -1,0 +1,35 @@
+"""What the agent needs to know of one kind of daemon."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from agent.host.local_api import LocalApi
+from agent.node.commands import Argv
+
+Names = dict[str, tuple[str, ...]]  # by model id, every name that it goes by. The one to show comes first
+
+
+class ModelServer(Protocol):
+    """One is made for each running daemon. An answer in an unknown shape may raise whatever reading it raises."""
+
+    runtime: str
+
+    def __init__(self, argv: Argv) -> None: ...
+
+    @staticmethod
+    def is_daemon(argv: Argv, children: Sequence[Argv]) -> bool:
+        """Of a process that has this runtime."""
+
+    @staticmethod
+    def model_id(child: Argv) -> str:
+        """The same each time that the model is loaded. Empty if this child holds none."""
+
+    @staticmethod
+    def may_kill(pid: int, child: Argv) -> bool:
+        """Whether the daemon would cope with the death of this child now, which has only just started."""
+
+    def names(self, api: LocalApi) -> Names:
+        """Of every model that it has, loaded or not."""
+
+    def unload(self, api: LocalApi, name: str) -> None:
+        """Asks, and need not wait. It also clears the daemon's memory of a model whose process was killed."""

@@ -1,0 +1,113 @@
+"""Which supervisor has a workload, whether the agent may go through it, and the request that does so."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+
+from agent.common.errors import UserError
+from agent.common.programs import run_program
+from agent.formats.starts import StoredStart
+from agent.host.entries import Entry
+from agent.host.stopper import Request
+from agent.host.supervisors.registry import SUPERVISORS
+from agent.host.supervisors.starts import Starts
+from agent.host.supervisors.supervisor import Service
+from agent.host.trees import Tree
+from agent.node.cgroups import cgroup_of
+from agent.node.processes import UNREADABLE, origin_of
+from agent.policy.ledger import Block
+from agent.policy.usage import enclosing_cgroups
+from agent.policy.workload import Role
+
+# A supervisor's own command returns once the workload has gone, which the grace period bounds.
+COMMAND_OVERTIME_SECONDS = 10.0
+
+
+def service_of(tree: Tree) -> Service | None:
+    """The unit or container whose main process it seems to be."""
+    if tree.workload.role != Role.WHOLE or tree.workload.orphaned:
+        return None
+    with suppress(*UNREADABLE):
+        parent_name = origin_of(tree.root.origin.parent).name
+        services = (supervisor.find(tree.workload.cgroup, parent_name) for supervisor in SUPERVISORS.values())
+        return next(filter(None, services), None)
+    return None
+
+
+def entry_with_commands(tree: Tree) -> Entry | None:
+    """A near match shelters a workload, and is no reason to run a command."""
+    exact = tree.root.match.exact if tree.root.match and tree.workload.role == Role.WHOLE else ()
+    return next((entry for entry in exact if entry.stop_command), None)
+
+
+def who_shares_service(service: Service, tree: Tree, trees: Sequence[Tree]) -> str:
+    """What else stopping the service would stop. Empty if nothing that matters."""
+    cgroups = [(other.workload.title, other.workload.cgroup) for other in _others(tree, trees)]
+    cgroups.append(("the agent", cgroup_of("/proc", os.getpid())))
+    return next((name for name, cgroup in cgroups if service.cgroup in enclosing_cgroups(cgroup)), "")
+
+
+def who_shares_entry(entry: Entry, tree: Tree, trees: Sequence[Tree]) -> str:
+    """The same for a command, which cannot be told which of its entry's processes is meant."""
+    sharing = (other for other in _others(tree, trees) if other.root.match and entry in other.root.match.entries)
+    return next((other.workload.instance for other in sharing), "")
+
+
+class Supervision:
+    def __init__(self, is_enabled: bool, starts: Starts) -> None:
+        self._is_enabled = is_enabled
+        self._starts = starts
+
+    def with_reach(self, trees: Sequence[Tree]) -> list[Tree]:
+        """A workload that the agent may not signal can still be stopped, if its supervisor does it."""
+        return [
+            replace(tree, workload=replace(tree.workload, unstoppable=""))
+            if tree.workload.unstoppable and self.request(tree, trees, None, 0)
+            else tree
+            for tree in trees
+        ]
+
+    def request(self, tree: Tree, trees: Sequence[Tree], block: Block | None, grace_seconds: float) -> Request | None:
+        """None if the tree is to be signalled. It is started again when its `block` ends."""
+        block_id = block.id if block else ""
+        entry = entry_with_commands(tree)
+        if entry and not who_shares_entry(entry, tree, trees):
+            return Request(to="its stopCommand", send=lambda: self._run_command(entry, tree, block_id, grace_seconds))
+        service = service_of(tree) if self._is_enabled else None
+        if service and not who_shares_service(service, tree, trees):
+            return Request(to=service.supervisor, send=lambda: self._stop(service, tree, block_id, grace_seconds))
+        return None
+
+    def _run_command(self, entry: Entry, tree: Tree, block_id: str, grace_seconds: float) -> None:
+        workload = tree.workload
+        start = StoredStart(
+            block_id=block_id, workload=workload.name, group=workload.group, supervisor="", service=entry.name
+        )
+        with self._starts.owing(start) if block_id and entry.start_command else nullcontext():
+            run_program(entry.stop_command, grace_seconds + COMMAND_OVERTIME_SECONDS)
+
+    def _stop(self, service: Service, tree: Tree, block_id: str, grace_seconds: float) -> None:
+        supervisor = SUPERVISORS[service.supervisor]
+        state = supervisor.state(service)
+        if not state or state.main_pid != tree.root.process.pid:
+            raise UserError(f"it is not the main process of {service.name}")
+        if not state.is_running:
+            return  # someone has asked for that already, and what the user stopped is never started
+        start = StoredStart(
+            block_id=block_id,
+            workload=tree.workload.name,
+            group=tree.workload.group,
+            supervisor=service.supervisor,
+            service=service.name,
+            user=service.user,
+            run=state.run,
+            setup=state.setup,
+        )
+        with self._starts.owing(start) if block_id else nullcontext():
+            supervisor.stop(service, grace_seconds)
+
+
+def _others(tree: Tree, trees: Sequence[Tree]) -> list[Tree]:
+    """Not one that is on its way out, such as the run before a respawn."""
+    return [other for other in trees if other.workload.key != tree.workload.key and not other.workload.terminating]

@@ -1,0 +1,48 @@
+"""What the agent needs to know of one kind of supervisor."""
+
+import re
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Service:
+    """A unit, a container, or a config entry that has commands."""
+
+    supervisor: str  # its key in the registry
+    name: str
+    user: int | None = None  # whose supervisor it is, if not the system's
+    cgroup: str = ""  # all that stopping it would stop
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServiceState:
+    main_pid: int
+    is_running: bool  # and not being stopped
+    restarts: bool  # whether its supervisor would start it again after a signal
+    run: str  # differs for each start. It may be empty once the service has stopped
+    setup: str  # differs once the user has disabled it
+
+
+class Supervisor(Protocol):
+    """Each call but `find` may wait, for a bounded time, and raises a UserError if it fails."""
+
+    @property
+    def name(self) -> str:
+        """As a person knows it. The file of owed starts holds it, so it must not change."""
+
+    def find(self, cgroup: str, parent_name: str) -> Service | None:
+        """The service whose main process this may be."""
+
+    def state(self, service: Service) -> ServiceState | None:
+        """None if there is no longer such a service."""
+
+    def stop(self, service: Service, grace_seconds: float) -> None: ...
+
+    def start(self, service: Service) -> None: ...
+
+
+def user_of(cgroup: str) -> int | None:
+    """The user whose own systemd runs what is in this cgroup."""
+    found = re.search(r"/user@(\d+)\.service/", cgroup)
+    return int(found[1]) if found else None

@@ -1,0 +1,101 @@
+"""Tells the owner what happened, through a command or a URL. Each has a thread and a bounded queue of its own."""
+
+import json
+import socket
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from agent.common.errors import UserError
+from agent.common.jobs import WHEN_WOKEN, Job
+from agent.common.programs import feed_program
+from agent.common.text import printable
+from agent.common.types import Json
+from agent.policy.config import Policy
+from agent.policy.decide import Step
+from agent.policy.level import Level
+from agent.policy.snapshot import HOST
+from agent.policy.usage import held_bytes
+from agent.report.changes import Change, Kind
+from agent.report.explain import explain_return
+from agent.report.webhook import post
+
+KINDS = (Kind.LEVEL, Kind.EVICTED, Kind.BLOCKED, Kind.LIFTED, Kind.NOT_BACK)
+TIMEOUT_SECONDS = 10.0
+MAX_WAITING = 100
+
+log = structlog.get_logger()
+
+
+class Notices:
+    def __init__(self, command: Sequence[str], url: str, node_name: str, policy: Policy) -> None:
+        self._policy = policy
+        self._node = node_name or socket.gethostname()
+        self._is_first_step = True
+        self._outlets = []
+        if command:
+            self._outlets.append(_Outlet("--on-event", lambda body: feed_program(command, TIMEOUT_SECONDS, body)))
+        if url:
+            self._outlets.append(_Outlet("--notify-url", lambda body: post(url, TIMEOUT_SECONDS, body)))
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [outlet.job for outlet in self._outlets]
+
+    def report(self, step: Step, changes: Sequence[Change]) -> None:
+        # An agent that starts at Normal has nothing to tell.
+        is_calm_start = self._is_first_step and step.state.pressure.level == Level.NORMAL and step.state.pressure.known
+        self._is_first_step = False
+        for change in changes:
+            if change.kind in KINDS and not (change.kind == Kind.LEVEL and is_calm_start):
+                body = json.dumps(_notice(change, step, self._node, self._policy)).encode() + b"\n"
+                for outlet in self._outlets:
+                    outlet.add(body)
+
+    def flush(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for job in self.jobs:
+            job.wait_for_turn(max(0.0, deadline - time.monotonic()))
+
+
+def _notice(change: Change, step: Step, node: str, policy: Policy) -> Json:
+    ledger, text = step.state.ledger, change.message
+    notice: Json = {"event": change.kind.value, "time": step.snapshot.at, "node": node}
+    notice["pressure"] = step.state.pressure.title
+    if workload := change.workload:
+        notice |= {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
+    if change.eviction_id:
+        notice["eviction_id"] = change.eviction_id
+    for eviction in ledger.history:
+        if change.kind == Kind.EVICTED and eviction.id == change.eviction_id:
+            limit = eviction.limit or HOST
+            notice |= {"trigger": eviction.trigger, "limit": limit, "held_bytes": held_bytes(eviction.victim, limit)}
+            text += f". {explain_return(ledger.block(eviction.id), policy)}"
+    return notice | {"text": printable(f"{node}: {text}")}
+
+
+class _Outlet:
+    def __init__(self, name: str, send: Callable[[bytes], None]) -> None:
+        self._send = send
+        self._waiting: deque[bytes] = deque(maxlen=MAX_WAITING)
+        self._dropped = 0
+        self.job = Job(name, self._drain)
+
+    def add(self, body: bytes) -> None:
+        self._dropped += len(self._waiting) == MAX_WAITING
+        self._waiting.append(body)
+        self.job.wake()
+
+    def _drain(self) -> float:
+        """Each is tried once: a notice that comes late, or twice, misleads."""
+        while self._waiting:
+            if dropped := self._dropped:
+                self._dropped -= dropped
+                log.warning("notices_dropped", message=f"{dropped} notices were dropped: {self.job.name} is too slow")
+            try:
+                self._send(self._waiting.popleft())
+            except UserError as error:
+                log.warning("notice_failed", message=f"{self.job.name} failed: {error}")
+        return WHEN_WOKEN

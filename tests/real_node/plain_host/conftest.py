@@ -1,0 +1,25 @@
+import pytest
+
+from tests.real_node import debian
+from tests.real_node.plain_host.host import plain_host
+
+
+@pytest.fixture(scope="module")
+def booted_host(tmp_path_factory):
+    debian.install_host_packages()
+    with plain_host(tmp_path_factory.mktemp("plain-host")) as host:
+        yield host
+
+
+@pytest.fixture
+def guest(booted_host):
+    yield booted_host
+    print(booted_host.log())  # pytest shows it if the test failed
+    booted_host.sh(
+        """
+        systemctl stop llmkube-watchdog
+        for unit in prod spike batch ollama; do systemctl disable --now $unit; systemctl stop $unit; done
+        systemctl --user -M ollama@ stop batch
+        docker rm -f batch ollama; podman rm -f -t 0 batch; systemctl reset-failed
+        """
+    )

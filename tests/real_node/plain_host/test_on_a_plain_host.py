@@ -1,0 +1,132 @@
+"""The agent runs from the example unit, under real memory pressure, beside real supervisors."""
+
+import json
+import time
+
+import pytest
+
+from tests.real_node.plain_host.host import CONFIG, CONTAINER, WATCHDOG, hog
+from tests.real_node.shell import until
+
+pytestmark = pytest.mark.timeout(1200)
+
+BATCH = hog("batch", 200)
+UNIT = f"[Service]\nExecStart={BATCH}\nRestart=always\n[Install]\nWantedBy=default.target\n"
+USERS_SYSTEMCTL = "systemctl --user -M ollama@"
+SPIKE_ENTRY = {"name": "spike", "match": {"cmdline": "--workload=spike."}, "evictionProtection": True}
+SETTINGS = {
+    "evictionEnabled": True,
+    "supervisors": True,
+    "memoryPressureWarning": "1000Mi",
+    "memoryPressureCritical": "900Mi",
+    "recoveryPeriod": "5s",
+    "memoryWatchdogInterval": "1s",
+    "stateDir": "/var/lib/llmkube-watchdog",
+    "recordDir": "/var/lib/llmkube-watchdog/records",
+    "workloads": [SPIKE_ENTRY, {"name": "batch", "match": {"cmdline": "--workload=batch."}, "priority": "batch"}],
+}
+
+
+def start_batch(guest, supervisor):
+    """Returns a command that prints whether it runs, and how its supervisor is set up."""
+    if supervisor in ("docker", "podman"):
+        guest.sh(f"{supervisor} run -d --name batch --restart always --network none {CONTAINER} {BATCH}")
+        return f"{supervisor} inspect -f '{{{{.State.Running}}}} {{{{.HostConfig.RestartPolicy.Name}}}}' batch"
+    systemctl = "systemctl" if supervisor == "systemd" else USERS_SYSTEMCTL
+    guest.write(f"/etc/systemd/{'system' if supervisor == 'systemd' else 'user'}/batch.service", UNIT)
+    if systemctl == USERS_SYSTEMCTL:
+        guest.sh("loginctl enable-linger ollama && systemctl start user@1000")
+    guest.sh(f"{systemctl} daemon-reload && {systemctl} enable --now batch")
+    runs = f"{systemctl} is-active -q batch && echo true || echo false"
+    return f"{runs}; {systemctl} show --value -p Restart batch"
+
+
+def spike(guest, mib=900):
+    guest.sh(f"systemd-run --unit=spike {hog('spike', mib)}")
+
+
+def evict_batch(guest, supervisor):
+    state = start_batch(guest, supervisor)
+    guest.restart_agent(SETTINGS)
+    until("batch", lambda: guest.workloads().get("batch", {}).get("resident_bytes", 0) > 200 << 20)
+    assert guest.status()["notes"] == ["no process runs as spike: that config entry matches nothing"]
+    spike(guest)
+    until("batch to be stopped", lambda: guest.sh(state).split() == ["false", "always"])
+    return state
+
+
+@pytest.mark.parametrize("supervisor", ["systemd", "a user's systemd", "docker", "podman"])
+def test_it_is_stopped_once_stays_down_and_is_started_by_the_next_agent(guest, supervisor):
+    state = evict_batch(guest, supervisor)
+    time.sleep(10)
+    assert guest.sh(state).split() == ["false", "always"]
+    assert (len(guest.events("evicted")), guest.events("respawn_stopped")) == (1, [])
+    assert not guest.events("stop_request_failed")
+    guest.sh("systemctl kill -s KILL llmkube-watchdog")
+    until("the next agent", lambda: not guest.events("evicted") and guest.status()["blocks"])
+    guest.sh("systemctl stop spike")
+    until("batch to be started", lambda: guest.sh(state).split() == ["true", "always"])
+    until("batch to be listed", lambda: "batch" in guest.workloads())
+
+
+@pytest.mark.parametrize(
+    ("supervisor", "by_hand"), [("systemd", "systemctl disable batch"), ("docker", "docker update --restart no batch")]
+)
+def test_what_the_user_disables_during_the_block_is_not_started(guest, supervisor, by_hand):
+    state = evict_batch(guest, supervisor)
+    guest.sh(f"{by_hand} && systemctl stop spike")
+    until("the report", lambda: guest.events("victim_not_back"))
+    assert guest.sh(state).split()[0] == "false"
+
+
+@pytest.mark.parametrize("supervisor", ["systemd", "docker"])
+def test_without_the_setting_status_and_doctor_name_it(guest, supervisor):
+    start_batch(guest, supervisor)
+    guest.restart_agent(SETTINGS | {"supervisors": False})
+    (warning,) = until("the warning", lambda: [note for note in guest.status()["notes"] if "fight" in note])
+    assert warning.endswith("--supervisors ends that")
+    findings = json.loads(guest.sh(f"{WATCHDOG} doctor --config {CONFIG} -o json"))["findings"]
+    assert warning in [finding["message"] for finding in findings]
+
+
+def test_a_unit_that_holds_another_workload_is_not_stopped(guest):
+    guest.write("/opt/both.sh", f"{hog('spike', 8)} &\nexec {BATCH}\n")
+    unit = "[Service]\nExecStart=sh /opt/both.sh\nRestart=always\nKillMode=process\nRestartSec=1h\n"
+    guest.write("/etc/systemd/system/batch.service", unit)
+    guest.sh("systemctl daemon-reload && systemctl start batch")
+    guest.restart_agent(SETTINGS)
+    until("the warning", lambda: any("also holds spike" in note for note in guest.status()["notes"]))
+    spike(guest)
+    until("batch to be signalled", lambda: guest.events("evicted") and "batch" not in guest.workloads())
+    assert guest.sh("systemctl show --value -p SubState batch").strip() == "auto-restart"
+    guest.sh("pkill -f '[w]orkload=spike'")
+
+
+@pytest.mark.parametrize("supervisor", ["systemd", "docker"])
+def test_the_workstation_path_with_ollama(guest, supervisor):
+    """Under systemd it is another user's, and in Docker it listens in a network of its own."""
+    ollama = "/opt/ollama/bin/ollama"
+    if supervisor == "systemd":
+        guest.write("/etc/systemd/system/ollama.service", f"[Service]\nUser=ollama\nExecStart={ollama} serve\n")
+        guest.sh("systemctl daemon-reload && systemctl start ollama")
+    else:
+        flags = "-p 127.0.0.1:11434:11434 -e HOME=/tmp -e OLLAMA_HOST=0.0.0.0"
+        guest.sh(f"docker run -d --name ollama --restart always {flags} {CONTAINER} {ollama} serve")
+    until("Ollama", lambda: guest.sh(f"{ollama} list"))
+    for name in ("chat", "embed"):
+        guest.sh(f"cd /tmp && echo FROM /opt/models/{name}.gguf >Modelfile && {ollama} create {name}")
+        body = json.dumps({"model": name, "keep_alive": "1h"})
+        guest.sh(f"busybox wget -qO- --post-data '{body}' http://127.0.0.1:11434/api/generate")
+    config = guest.sh(f"{WATCHDOG} init").replace("evictionProtection: false", "evictionProtection: true", 1)
+    guest.restart_agent(config)
+    until("the names", lambda: {"chat:latest", "embed:latest"} <= guest.workloads().keys())
+    assert [guest.workloads()[name]["spared"] for name in ("chat:latest", "embed:latest")] == ["protected", None]
+    daemon = guest.workloads()["ollama"]["instance"]
+
+    entries = [{"name": "embed", "match": {"model": "embed"}, "priority": "batch"}, SPIKE_ENTRY]
+    guest.restart_agent(SETTINGS | {"workloads": entries})
+    spike(guest)
+    until("embed to be unloaded", lambda: guest.events("evicted") and "embed" not in guest.workloads())
+    assert not guest.events("stop_request_failed")
+    assert guest.workloads()["ollama"]["instance"] == daemon
+    assert "chat:latest" in guest.sh(f"{ollama} ps")

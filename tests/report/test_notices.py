@@ -1,0 +1,117 @@
+"""--on-event and --notify-url."""
+
+import json
+import signal
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+import pytest
+
+from tests.rig.command import command, refusal, with_prelude
+from tests.rig.host import CRITICAL, NORMAL
+from tests.rig.waiting import free_port, until
+
+ODD_NAME = 'it\'s "$(touch pwned)" `id`; \\'
+SECRET = "T0/s3cr3t"
+
+
+@pytest.fixture
+def chat():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            server.posts.append((self.path, self.headers, json.loads(body)))
+            self.send_response(server.status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.status = [], 200
+        server.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_both_outlets_get_the_whole_story_and_a_name_stays_text(host, chat, start_agent):
+    host.workload("prod", evictionProtection=True)
+    host.declare(ODD_NAME, match={"cmdline": "--workload=odd;"}, priority="batch")
+    host.respawn("odd")
+    file = host.folder / "events"
+    url = chat.url.replace("//", "//me:p%40ss@")
+    agent = start_agent(*host.flags, "--eviction-enabled", f"--on-event=tee -a '{file}'", f"--notify-url={url}")
+    host.kernel.memory(CRITICAL)
+    agent.await_skip("floor")
+    host.kernel.memory(NORMAL)
+    until(lambda: len(chat.posts) >= 5 and file.read_text().count("\n") >= 5)
+    notices = [body for *_, body in chat.posts][:5]
+    assert notices == [json.loads(line) for line in file.read_text().splitlines()][:5]
+    events = ["level_changed", "evicted", "respawn_blocked", "level_changed", "block_lifted"]
+    assert [notice["event"] for notice in notices] == events
+    evicted = notices[1]
+    assert (evicted["name"], evicted["trigger"], evicted["node"]) == (ODD_NAME, "critical", socket.gethostname())
+    for part in (ODD_NAME, "memory is Critical", f"{round(evicted['held_bytes'] / 2**20)} MiB", "waits for memory"):
+        assert part in evicted["text"]
+    path, headers, _ = chat.posts[0]
+    assert (path, headers["Authorization"]) == (f"/{SECRET}", "Basic bWU6cEBzcw==")
+
+
+def test_a_cluster_has_notices_too(node, chat, start_agent):
+    node.pod("prod", 30, annotations={"priority": "high"})
+    node.pod("batch", 20, annotations={"priority": "batch"})
+    agent = start_agent(*node.flags, "--eviction-enabled", env={"WATCHDOG_NOTIFY_URL": chat.url + "\r\n"})
+    agent.await_workloads(2)
+    node.kernel.memory(2)
+    (evicted,) = until(lambda: [body for *_, body in chat.posts if body["event"] == "evicted"])
+    assert (evicted["name"], evicted["namespace"], evicted["node"]) == ("batch", node.namespace, node.name)
+
+
+@pytest.mark.parametrize(("fault", "cause"), [(500, "500"), (302, "302"), ("closed", "refused"), ("tls", "TLS")])
+def test_a_url_that_fails_is_logged_and_never_shown(host, chat, start_agent, fault, cause):
+    chat.status = fault
+    urls = {"closed": f"http://127.0.0.1:{free_port()}/{SECRET}", "tls": chat.url.replace("http:", "https:")}
+    flags = [*host.flags, f"--notify-url={urls.get(fault, chat.url)}", f"--record-dir={host.folder / 'records'}"]
+    environment = host.folder / "environment"
+    hook = json.dumps(["sh", "-c", f"env >{environment}"])
+    agent = start_agent(*flags, "--log-level=debug", f"--on-event={hook}", env={"WATCHDOG_NOTIFY_URL": chat.url})
+    host.kernel.memory(CRITICAL)
+    assert cause in until(lambda: agent.logs("notice_failed"))[0]["message"]
+    shown = [agent.get("/status")[1], agent.get("/metrics")[1], command("doctor", *flags, "--port=0").stdout]
+    agent.stop()
+    records = [record.read_text() for record in (host.folder / "records").iterdir()]
+    assert records
+    assert not [
+        text for text in (*shown, *records, agent.log_file.read_text(), environment.read_text()) if SECRET in text
+    ]
+
+
+@pytest.mark.parametrize(
+    "url", [f"chat.example/{SECRET}", f"http://[/{SECRET}", f"http://a:b/{SECRET}", f"http://a/ {SECRET}"]
+)
+def test_a_bad_url_is_refused_and_not_repeated(url):
+    message = refusal("run", f"--notify-url={url}")
+    assert "--notify-url" in message
+    assert SECRET not in message
+
+
+def test_hooks_that_hang_delay_no_eviction_and_are_ended(host, start_agent):
+    host.workload("prod", evictionProtection=True)
+    victim = host.workload("batch", priority="batch")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hooks = ("--on-event=sleep 600", f"--notify-url=http://127.0.0.1:{silent.getsockname()[1]}/")
+        shorter = "import agent.report.notices as notices; notices.TIMEOUT_SECONDS = 3; notices.MAX_WAITING = 1"
+        agent = start_agent(*host.flags, "--eviction-enabled", *hooks, env=with_prelude(host.folder, shorter))
+        host.kernel.memory(CRITICAL)
+        assert victim.wait(30) == -signal.SIGTERM
+        until(lambda: len(agent.logs("notice_failed")) == 4)
+    assert {entry["message"] for entry in agent.logs("notice_failed")} == {
+        "--on-event failed: sleep did not end within 3 s",
+        "--notify-url failed: no answer came in time",
+    }
+    assert len(agent.logs("notices_dropped")) == 2
+    assert not psutil.Process(agent.process.pid).children()
