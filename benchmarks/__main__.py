@@ -16,6 +16,7 @@ PARTS = {
     "cluster_latency": "from a crossing to an accepted eviction",
     "cost": "CPU and RSS on a full node, and on ten times that",
     "gpu": "the cost of 8 GPUs, and from a crossing on one to the victim's exit",
+    "models": "from a crossing to an unloaded model, and from a respawn's start to its end",
     "api_load": "requests and bytes, in a small cluster and a large one",
     "capacity": "the `capacity` and `qos` commands",
     "cluster_status": "the `status` command across a cluster",

@@ -21,14 +21,14 @@ from agent.node.processes import can_see_others
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Ledger
-from agent.policy.level import Level
+from agent.policy.level import Level, reading
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Inventory, Memory
 from agent.policy.workload import Role, Workload
 
 # While memory is short, a scan takes no more than half a percent of a core.
 ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
-# The longest that a decision waits for the scan of a server that was started during a block.
+# The longest that a decision waits for the scan of a server that has just started.
 BIRTH_SCAN_SECONDS = 0.2
 
 
@@ -53,7 +53,8 @@ class HostBackend:
     ) -> None:
         self._entries = {entry: entry.group for entry in entries}
         self._is_looking = discover or bool(entries)
-        self._may_act = policy.may_act
+        self._policy = policy
+        self._memory = memory
         self._proc_root = proc_root
         self._interval = interval
         self._ledger = ledger
@@ -65,8 +66,8 @@ class HostBackend:
         victims = [attempt.victim for attempt in ledger.attempts]
         self._scanner = Scanner(entries, discover, victims, self._scan_job.wake, clock)
         self.catalog = self._scanner.catalog
-        self._births = Births(self._scanner.inspector.could_be_a_workload, self._on_birth, clock)
-        self._births_seen = self._births_scanned = 0
+        self._births = Births(self._scanner, self._scan_job.wake, clock)
+        self._births_scanned = 0
         self._sizes = TreeSizes(proc_root)
         self._stopper = Stopper(self._scanner, memory, on_change, clock)
         self._supervision = Supervision(uses_supervisors, starts)
@@ -93,10 +94,7 @@ class HostBackend:
         self._warnings.job.turn()
 
     def inventory(self) -> Inventory:
-        # A respawn that is not listed yet would have its memory blamed on another workload.
-        self._births.look()
-        if self._births_scanned < self._births_seen:
-            self._scan_job.wait_for_turn(BIRTH_SCAN_SECONDS)
+        self._catch_up()
         stopping = self._stopper.stopping()
         leaving = {pid for tree in stopping for pid in tree.pids}
         running = [tree for tree in self.trees if tree.root.process.pid not in leaving and self._runs(tree)]
@@ -137,11 +135,19 @@ class HostBackend:
         self._requests.follow(ledger)
         self._starts.follow(step)
         self._warnings.follow_step(step)
-        self._births.watch(bool(ledger.blocks) and self._may_act)
+        self._births.keep_polling(bool(ledger.blocks) and self._policy.may_act)
         is_alert = step.state.pressure.level > Level.NORMAL or bool(ledger.blocks)
         if is_alert != self._is_alert and not step.decision.eviction:  # a scan would compete with the eviction
             self._is_alert = is_alert
             self._scan_job.wake()
+
+    def _catch_up(self) -> None:
+        """A server that has just started is the likely cause of a shortage, and another must not be taken for it."""
+        now = reading(self._memory(), self._policy)
+        if self._is_looking and (self._ledger.blocks or (now and now[0] > Level.NORMAL)):
+            self._births.look()
+        if self._births_scanned < self._births.count:
+            self._scan_job.wait_for_turn(BIRTH_SCAN_SECONDS)
 
     def _reread(self, victim: Workload) -> Tree | None:
         """Its tree as it is this moment, unless it has gone or the rules might no longer choose it."""
@@ -175,11 +181,6 @@ class HostBackend:
         self._doubt(tree.pids)
         return self._scanner.outlives_its_root(tree) and any(member.is_alive for member in tree.members)
 
-    def _on_birth(self, pids: set[int]) -> None:
-        self._scanner.doubt(pids)
-        self._births_seen += 1
-        self._scan_job.wake()
-
     def _doubt(self, pids: set[int]) -> None:
         self._scanner.doubt(pids)
         self._scan_job.wake()
@@ -193,7 +194,8 @@ class HostBackend:
         ]
 
     def _scan(self) -> float:
-        births = self._births_seen
+        births = self._births.count
+        self._births.before_scan()
         trees = self._supervision.with_reach(self._scanner.scan() if self._is_looking else [])
         # Measuring can take a second beside large models, and a respawn must not wait for that.
         known = {tree.workload.key for tree in self.trees}

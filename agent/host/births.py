@@ -1,4 +1,4 @@
-"""While something is blocked, notices a new server within milliseconds. A full scan that often would cost too much."""
+"""Notices a server that has started since the last scan, at a small part of a scan's cost."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.host.scanner import Scanner
 from agent.node.commands import Argv
 from agent.node.files import Table, read
 from agent.node.processes import UNREADABLE
@@ -20,62 +21,60 @@ _STATUS = Table("Tgid")
 
 
 class Births:
-    def __init__(
-        self, is_of_interest: Callable[[Argv], bool], on_birth: Callable[[set[int]], None], clock: Clock
-    ) -> None:
-        self._is_of_interest = is_of_interest
-        self._on_birth = on_birth
+    def __init__(self, scanner: Scanner, ask_for_scan: Callable[[], None], clock: Clock) -> None:
+        self._scanner = scanner
+        self._ask_for_scan = ask_for_scan
         self._clock = clock
-        self._is_watching = False
+        self._is_polling = False
         self._last_pid: int | None = None
-        self._listed: set[int] | None = None
         self._young: dict[int, tuple[float, Argv]] = {}  # when each was first seen, and its command line
         self._lock = threading.Lock()
+        self.count = 0  # of the looks that found a server
         self.job = Job("new processes", self._poll, stuck_after_seconds=60)
 
-    def watch(self, is_wanted: bool) -> None:
-        if is_wanted != self._is_watching:
-            self._is_watching = is_wanted
+    def keep_polling(self, is_wanted: bool) -> None:
+        if is_wanted != self._is_polling:
+            self._is_polling = is_wanted
             self.job.wake()
 
+    def before_scan(self) -> None:
+        """The scan will find whatever has started by now."""
+        if not self._is_polling:
+            self._last_pid = _last_pid()
+
     def look(self) -> None:
-        """Any thread may, ahead of the next poll."""
+        """Any thread may."""
         with self._lock:
-            if self._is_watching:
-                self._look()
-            else:
-                self._last_pid = self._listed = None
+            now = self._clock()
+            candidates = self._young
+            for pid in self._new_pids():
+                candidates.setdefault(pid, (now, ()))
+            self._young = {}
+            born = set()
+            for pid, (seen_at, earlier_argv) in candidates.items():
+                with suppress(*UNREADABLE):
+                    argv = psutil.Process(pid).cmdline()
+                    if argv != earlier_argv and self._scanner.inspector.could_be_a_workload(argv):
+                        born.add(pid)
+                    if now - seen_at < YOUNG_SECONDS:
+                        self._young[pid] = (seen_at, argv)
+            if born:
+                self._scanner.doubt(born)
+                self.count += 1
+                self._ask_for_scan()
 
     def _poll(self) -> float:
+        if not self._is_polling:
+            return WHEN_WOKEN
         self.look()
-        return POLL_SECONDS if self._is_watching else WHEN_WOKEN
-
-    def _look(self) -> None:
-        now = self._clock()
-        candidates = dict(self._young)
-        for pid in filter(_is_process, self._new_pids()):
-            candidates.setdefault(pid, (now, ()))
-        self._young = {}
-        born = set()
-        for pid, (seen_at, earlier_argv) in candidates.items():
-            with suppress(*UNREADABLE):
-                argv = psutil.Process(pid).cmdline()
-                if argv != earlier_argv and self._is_of_interest(argv):
-                    born.add(pid)
-                if now - seen_at < YOUNG_SECONDS:
-                    self._young[pid] = (seen_at, argv)
-        if born:
-            self._on_birth(born)
+        return POLL_SECONDS
 
     def _new_pids(self) -> Iterable[int]:
         before, last = self._last_pid, _last_pid()
         self._last_pid = last
         if before and last and 0 <= last - before <= MOST_PIDS_TO_TRY:
-            return range(before + 1, last + 1)
-        listed = self._listed
-        with suppress(*UNREADABLE):
-            self._listed = set(psutil.pids())
-        return (self._listed or set()) - listed if listed else ()
+            return filter(_is_process, range(before + 1, last + 1))
+        return self._scanner.unscanned_pids()
 
 
 def _last_pid() -> int | None:

@@ -41,6 +41,9 @@ class Scanner:
     def process_count(self) -> int:
         return len(self._table.entries)
 
+    def unscanned_pids(self) -> list[int]:
+        return self._table.unseen_pids()
+
     def scan(self) -> list[Tree]:
         doubted, self._doubted = self._doubted, set()
         # A worker is orphaned the moment that its parent dies.

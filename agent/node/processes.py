@@ -80,10 +80,15 @@ class ProcessTable(Generic[T]):
         self.entries = entries
         self._schedule = schedule
 
+    def unseen_pids(self) -> list[int]:
+        seen = self._schedule
+        return [pid for pid in _pids() if pid not in seen]
+
     def current(self, again: Iterable[int]) -> dict[int, T]:
         """The table with new processes and these ones read now. Any thread may ask: it changes nothing."""
-        seen, entries = self._schedule, dict(self.entries)
-        for pid in {*again, *(pid for pid in _pids() if pid not in seen)}:
+        unseen = self.unseen_pids()  # first: a refresh in between must not hide a process from both
+        entries = dict(self.entries)
+        for pid in {*again, *unseen}:
             entries.pop(pid, None)
             if (entry := self._read(pid)) is not None:
                 entries[pid] = entry

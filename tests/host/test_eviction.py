@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from tests.rig.host import CRITICAL, NORMAL, WARNING, is_gone
+from tests.rig.kernel import write
 from tests.rig.waiting import until
 
 
@@ -199,3 +200,22 @@ def test_the_last_resort_stops_the_only_model_and_keeps_it_away(host, start_agen
     assert "below the last resort" in until(lambda: agent.logs("evicted"))[0]["message"]
     host.kernel.memory(WARNING)
     assert host.start(runaway.args).wait(30) == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("has_loadavg", [False, True])
+def test_a_workload_that_started_since_the_last_scan_is_chosen_for_the_shortage_that_it_caused(
+    host, start_agent, has_loadavg
+):
+    def last_pid(pid):
+        if has_loadavg:
+            write(host.kernel.proc / "loadavg", f"0.00 0.00 0.00 1/99 {pid}\n")
+
+    host.workload("prod", priority="high")
+    older = host.workload("older")
+    host.declare("batch", priority="batch")
+    last_pid(older.pid)
+    agent = start_agent(*host.flags, "--eviction-enabled", "--memory-watchdog-interval=1h", "--max-evictions=1")
+    batch = host.respawn("batch")
+    last_pid(batch.pid)
+    host.kernel.memory(CRITICAL)
+    assert until(lambda: agent.logs("evicted"))[0]["name"] == "batch"

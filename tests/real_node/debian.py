@@ -12,7 +12,7 @@ HOST_PACKAGES = "buildah,busybox-static,e2fsprogs,iproute2,kmod,mmdebstrap,opens
 NODE_PACKAGES = "containerd,runc,containernetworking-plugins,iproute2,iptables,kmod,procps,mount,earlyoom,dropbear-bin"
 HOST_GUEST_PACKAGES = (
     "systemd,systemd-sysv,dbus,udev,docker.io,podman,iproute2,iptables,kmod,procps,mount,dropbear-bin,"
-    "python3,python3-venv"
+    "apparmor,libpam-systemd,dbus-user-session,python3,python3-venv"
 )
 
 

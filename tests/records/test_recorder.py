@@ -117,9 +117,9 @@ def test_a_full_disk_stops_nothing_and_spoils_no_record(host, start_agent, tmp_p
     assert agent.get("/readyz")[0] == 200
 
     resource.prlimit(agent.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-    until(lambda: agent.logs("recovered", job="recorder"))
-    agent.stop()
     (file,) = (tmp_path / "records").iterdir()
+    until(lambda: '"accepted"' in file.read_text(), "the eviction to be written")
+    agent.stop()
     screen = command("replay", file).stdout
     assert "evicted batch" in screen
     assert "Every decision is as recorded" in screen

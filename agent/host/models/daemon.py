@@ -9,6 +9,7 @@ from agent.common.jobs import Clock, in_background
 from agent.host.local_api import LocalApi
 from agent.host.models.address import listening_address
 from agent.host.models.server import ModelServer, Names
+from agent.node.commands import Argv
 
 # A model can gain a name while it is loaded. Ollama logs every request, so this is no shorter.
 ASK_AGAIN_SECONDS = 30.0
@@ -61,6 +62,9 @@ class Daemon:
 
     def unload(self, name: str) -> None:
         self.server.unload(self._api(), name)
+
+    def prepare_for_kill(self, name: str, pid: int, child: Argv) -> None:
+        self.server.prepare_for_kill(self._api(), name, pid, child)
 
     def _api(self) -> LocalApi:
         return LocalApi(listening_address(self._pid))

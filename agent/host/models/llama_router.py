@@ -11,6 +11,8 @@ from agent.node.commands import MODEL_OPTIONS, Argv, basename, option
 
 class LlamaRouter:
     runtime = "llamacpp"
+    # It would take that for an order to stop the model's next process, and so fail the next request.
+    needs_unload_after_kill = False
 
     def __init__(self, argv: Argv) -> None:
         self._prefix = option(argv, "--api-prefix").rstrip("/")
@@ -31,10 +33,6 @@ class LlamaRouter:
     def model_id(child: Argv) -> str:
         return option(child, "--alias") if option(child, "--port") else ""
 
-    @staticmethod
-    def may_kill(pid: int, child: Argv) -> bool:
-        return True
-
     def names(self, api: LocalApi) -> Names:
         # /models answers without an API key. /props does not, and nor would an unload.
         if api.get(f"{self._prefix}/props")["role"] != "router":
@@ -48,3 +46,7 @@ class LlamaRouter:
         except RefusedError as refusal:
             if refusal.status != HTTPStatus.BAD_REQUEST:  # which says that it is not loaded
                 raise
+
+    def prepare_for_kill(self, api: LocalApi, name: str, pid: int, child: Argv) -> None:
+        """Otherwise it may go on taking the model for loaded, and answer every request for it with 500."""
+        self.unload(api, name)

@@ -1,6 +1,7 @@
 """Ollama, as of 0.24. A child runs one file of weights: `ollama runner --model .../blobs/sha256-HEX --port N`."""
 
 import re
+import time
 from collections.abc import Sequence
 
 from agent.host.local_api import LocalApi, RefusedError
@@ -8,12 +9,15 @@ from agent.host.models.address import has_been_called
 from agent.host.models.server import Names
 from agent.node.commands import Argv, option
 
+LONGEST_LAUNCH_SECONDS = 5.0
+CALL_SECONDS = 0.01  # between Ollama's calls to a new runner
 _BLOB = re.compile(r"sha256[-:]([0-9a-f]{64})$")
 _FROM = re.compile(r"^FROM (.+)$", re.MULTILINE)
 
 
 class Ollama:
     runtime = "ollama"
+    needs_unload_after_kill = True  # or /api/ps goes on listing the model
 
     def __init__(self, argv: Argv) -> None:
         self._weights: dict[str, str] = {}  # by the digest of a model's manifest
@@ -25,12 +29,6 @@ class Ollama:
     @staticmethod
     def model_id(child: Argv) -> str:
         return _blob(option(child, "--model"))
-
-    @staticmethod
-    def may_kill(pid: int, child: Argv) -> bool:
-        """Until a new runner has first answered, Ollama calls it over and over, dead or not, and serves no model."""
-        port = option(child, "--port")
-        return not port.isdecimal() or has_been_called(pid, int(port))
 
     def names(self, api: LocalApi) -> Names:
         """No answer has a PID, so a child is known by its weights. `ollama cp` gives those a second name."""
@@ -52,6 +50,14 @@ class Ollama:
     def unload(self, api: LocalApi, name: str) -> None:
         """The answer is 200 whether or not it went. A busy model stays until its requests have ended."""
         api.post("/api/generate", {"model": name, "keep_alive": 0})
+
+    def prepare_for_kill(self, api: LocalApi, name: str, pid: int, child: Argv) -> None:
+        """Until a new runner has first answered, Ollama calls it over and over, dead or not, and serves no model."""
+        port = option(child, "--port")
+        deadline = time.monotonic() + LONGEST_LAUNCH_SECONDS
+        while port.isdecimal() and not has_been_called(pid, int(port)) and time.monotonic() < deadline:
+            time.sleep(CALL_SECONDS)
+        time.sleep(CALL_SECONDS)  # for the answer to get there
 
 
 def _weights_of(api: LocalApi, name: str) -> str:

@@ -13,6 +13,7 @@ class ModelServer(Protocol):
     """One is made for each running daemon. An answer in an unknown shape may raise whatever reading it raises."""
 
     runtime: str
+    needs_unload_after_kill: bool  # even if it was asked to unload that model before
 
     def __init__(self, argv: Argv) -> None: ...
 
@@ -24,12 +25,11 @@ class ModelServer(Protocol):
     def model_id(child: Argv) -> str:
         """The same each time that the model is loaded. Empty if this child holds none."""
 
-    @staticmethod
-    def may_kill(pid: int, child: Argv) -> bool:
-        """Whether the daemon would cope with the death of this child now, which has only just started."""
-
     def names(self, api: LocalApi) -> Names:
         """Of every model that it has, loaded or not."""
 
     def unload(self, api: LocalApi, name: str) -> None:
-        """Asks, and need not wait. It also clears the daemon's memory of a model whose process was killed."""
+        """Asks, and need not wait."""
+
+    def prepare_for_kill(self, api: LocalApi, name: str, pid: int, child: Argv) -> None:
+        """Returns, within seconds, once the daemon would cope with the death of this child, which has just started."""

@@ -1,11 +1,13 @@
 """How a model is stopped: its daemon is asked to unload it, and its process is killed only if that does not work."""
 
+import threading
 import time
 
 import structlog
 
 from agent.common.errors import UserError
 from agent.host.inspection import ProcessInfo
+from agent.host.local_api import TIMEOUT_SECONDS
 from agent.host.models.daemon import Daemon
 from agent.host.stopper import Request
 from agent.policy.ledger import Attempt
@@ -13,7 +15,6 @@ from agent.policy.reasons import Trigger
 
 # A killed model takes up to this long to go, and it must have gone when its grace period ends.
 KILL_AHEAD_SECONDS = 0.25
-KILLABLE_POLL_SECONDS = 0.01
 RESET_TRIES, RESET_PAUSE_SECONDS = 10, 3.0
 
 log = structlog.get_logger()
@@ -22,20 +23,23 @@ log = structlog.get_logger()
 def unload_request(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attempt) -> Request:
     # A model that is loaded again has a request waiting, and would stay until it had served that.
     is_respawn = attempt.trigger == Trigger.RESPAWN
+    was_told = threading.Event()
+
+    def send() -> None:
+        if is_respawn:
+            daemon.prepare_for_kill(name, child.process.pid, child.argv)
+        else:
+            daemon.unload(name)
+        was_told.set()
+
+    def after_sigkill() -> None:
+        if daemon.server.needs_unload_after_kill or not was_told.wait(TIMEOUT_SECONDS):
+            _reset(daemon, name)
+
+    # One SIGTERM closes the port of a router's child, and frees nothing.
     return Request(
-        to="its server",
-        send=(lambda: _await_killable(daemon, child)) if is_respawn else (lambda: daemon.unload(name)),
-        is_only_a_prelude=is_respawn,
-        may_use_sigterm=False,  # one closes the port of a router's child, and frees nothing
-        after_sigkill=lambda: _reset(daemon, name),
+        to="its server", send=send, is_only_a_prelude=is_respawn, may_use_sigterm=False, after_sigkill=after_sigkill
     )
-
-
-def _await_killable(daemon: Daemon, child: ProcessInfo) -> None:
-    """The child is killed at the end of its grace period in any case, which ends this too."""
-    while child.is_alive and not daemon.server.may_kill(child.process.pid, child.argv):
-        time.sleep(KILLABLE_POLL_SECONDS)
-    time.sleep(KILLABLE_POLL_SECONDS)  # for its answer to get there
 
 
 def _reset(daemon: Daemon, name: str) -> None:

@@ -1,7 +1,9 @@
 """stopCommand and startCommand, with a real supervisord. `tests/real_node` has systemd and the container engines."""
 
 import json
+import shutil
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -135,6 +137,15 @@ def test_a_victim_that_does_not_come_back_is_reported_until_it_does(host, flags,
     assert report["message"] in agent.status()["notes"]
     host.respawn("batch")
     until(lambda: not agent.status()["notes"])
+
+
+def test_version_1_of_the_file_of_owed_starts_is_honoured(host, flags, start_agent):
+    started = host.folder / "started"
+    host.declare("batch", stopCommand=["true"], startCommand=["touch", str(started)])
+    (host.folder / "state").mkdir()
+    shutil.copy(Path(__file__).parents[2] / "formats/starts-v1.json", host.folder / "state/starts.json")
+    start_agent(*flags)
+    until(started.exists)
 
 
 def test_a_damaged_file_of_owed_starts_is_kept_and_reported(host, flags, start_agent):

@@ -90,7 +90,7 @@ def test_without_the_setting_status_and_doctor_name_it(guest, supervisor):
 
 
 def test_a_unit_that_holds_another_workload_is_not_stopped(guest):
-    guest.write("/opt/both.sh", f"{hog('spike', 8)} &\nexec {BATCH}\n")
+    guest.write("/opt/both.sh", f"({hog('spike', 8)} &)\nexec {BATCH}\n")
     unit = "[Service]\nExecStart=sh /opt/both.sh\nRestart=always\nKillMode=process\nRestartSec=1h\n"
     guest.write("/etc/systemd/system/batch.service", unit)
     guest.sh("systemctl daemon-reload && systemctl start batch")

@@ -190,7 +190,6 @@ class Machine:
             "agent.host.inspection.cgroup_of": self._cgroup_of,
             "agent.host.sizes._ROLLUP": SimpleNamespace(read=lambda _: None),
             "agent.host.births.read": lambda _: None,
-            "agent.host.births._is_process": lambda _: True,
             "agent.host.births.POLL_SECONDS": 1,
             "agent.host.unblock.POLL_SECONDS": 3,  # it lists a real folder
         }
