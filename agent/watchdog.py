@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from agent.backend import Backend
 from agent.common.jobs import Clock, Job
 from agent.evictor import Evictor
+from agent.node.growth import GrowthHistory
 from agent.node.sampler import Sampler
 from agent.policy.config import Policy
 from agent.policy.decide import State, Step, decide
@@ -39,6 +40,7 @@ class Watchdog:
         self._state = state
         self._interval = interval
         self._clock = clock
+        self._growth = GrowthHistory()
         self._tick = 0
         self._next_tick_at = 0.0
         self._is_nudged = False
@@ -79,6 +81,7 @@ class Watchdog:
         outcomes = self._evictor.outcomes()  # before the snapshot, which must be no older than they are
         before = self._state
         snapshot = self._sampler.sample(self._backend.inventory(), [block.victim for block in before.ledger.blocks])
+        snapshot = self._growth.annotate(snapshot)
         self._state, decision = decide(before, snapshot, outcomes, self._policy)
         previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)
         self._remember(self.latest)

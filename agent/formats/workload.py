@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from agent.policy.workload import Priority, Role, Size, Workload
+from agent.policy.workload import Growth, Priority, Role, Size, Workload
 
 
 @dataclass(kw_only=True)
@@ -66,6 +66,7 @@ class StoredWorkload:
     role: Literal["whole", "model", "daemon"] = "whole"
     model: str = ""
     is_named_model: bool = False
+    growth: tuple[tuple[str, int, float], ...] = ()  # the limit, the bytes and the seconds
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
@@ -100,6 +101,7 @@ class StoredWorkload:
             role=workload.role.value,
             model=workload.model,
             is_named_model=workload.is_named_model,
+            growth=tuple((growth.limit, growth.grown_bytes, growth.seconds) for growth in workload.growth),
         )
 
     def load(self) -> Workload:
@@ -134,4 +136,5 @@ class StoredWorkload:
             role=Role(self.role),
             model=self.model,
             is_named_model=self.is_named_model,
+            growth=tuple(Growth(*growth) for growth in self.growth),
         )

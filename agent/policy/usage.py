@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent.policy.config import Policy
 from agent.policy.snapshot import Limit, LimitKind, Memory, UnreadableLimit, gpu_limit_name, kind_of
-from agent.policy.workload import Workload
+from agent.policy.workload import Growth, Workload
 
 
 def held_bytes(workload: Workload, limit_name: str) -> int:
@@ -81,3 +81,9 @@ def credit_device_memory(
         return workload
 
     return tuple(map(with_credit, workloads))
+
+
+def grower(workloads: Iterable[Workload], limit_name: str) -> tuple[Workload, Growth] | None:
+    """The one that has lately grown the most under that limit, if any has grown much."""
+    found = ((workload, growth) for workload in workloads for growth in workload.growth if growth.limit == limit_name)
+    return next(found, None)

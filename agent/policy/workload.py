@@ -37,6 +37,13 @@ class Size:
     gpu_bytes: tuple[tuple[int, int], ...] = ()  # each GPU's index, and what it holds there
 
 
+@dataclass(frozen=True, slots=True)
+class Growth:
+    limit: str
+    grown_bytes: int
+    seconds: float
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
     key: str  # never reused: a pod's UID, or a PID with its start time
@@ -69,6 +76,7 @@ class Workload:
     gpu_limit_bytes: int = 0  # its budget on each GPU; 0 if it has none
     is_gpu_limit_binding: bool = True  # if not, exceeding it is reported and no more
     size: Size | None = None  # None until measured, or if it cannot be
+    growth: tuple[Growth, ...] = ()  # under each limit where it has lately grown the most; only reported
 
     @property
     def resident_bytes(self) -> int:

@@ -44,6 +44,10 @@ class RecordFolder:
             raise
         self._room_bytes -= len(data)
 
+    def names(self) -> list[str]:
+        """Oldest first."""
+        return sorted(file.name for file in self.path.glob(_PATTERN))
+
     def _named(self, at: float) -> Path:
         # No colon: `kubectl cp`, tar and Windows would each take it for something else.
         return self.path / f"incident-{time.strftime('%Y%m%dT%H%M%S', time.gmtime(at))}.{int(at % 1 * 1000):03}Z.jsonl"

@@ -21,7 +21,7 @@ CALM_STEP_SECONDS = 0.95
 
 class Recorder:
     def __init__(self, folder: str, header: Header) -> None:
-        self._folder = RecordFolder(folder, encode_header(header))
+        self.folder = RecordFolder(folder, encode_header(header))
         self._lead: deque[Step] = deque(maxlen=MAX_LEAD_STEPS)
         self._waiting: deque[tuple[float, Step]] = deque()
         self._episode: float | None = None  # when it began
@@ -62,7 +62,7 @@ class Recorder:
             lead.popleft()
 
     def _write(self) -> float:
-        folder = self._folder.path
+        folder = self.folder.path
         try:
             folder.mkdir(parents=True, exist_ok=True)
             # Said at the start, and not only when the first incident has been lost.
@@ -72,7 +72,7 @@ class Recorder:
                 if self._is_evicting:
                     return 0.1  # the eviction goes first
                 episode, step = self._waiting[0]
-                self._folder.append(episode, step.snapshot.at, encode_step(step))
+                self.folder.append(episode, step.snapshot.at, encode_step(step))
                 self._waiting.popleft()
         except OSError as error:
             raise UserError(f"cannot keep records in {folder}: {error.strerror}") from None

@@ -12,9 +12,9 @@ from agent.policy.ledger import Stage
 from agent.policy.outcome import Result
 from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.snapshot import HOST
-from agent.policy.usage import held_bytes
+from agent.policy.usage import grower, held_bytes
 from agent.policy.workload import Workload
-from agent.report.explain import SKIPS, TRIGGERS, explain_gpu, explain_level, explain_wait
+from agent.report.explain import SKIPS, TRIGGERS, explain_gpu, explain_growth, explain_level, explain_wait
 from agent.report.health import absent_victims, notes, problems
 
 
@@ -104,6 +104,8 @@ def _evictions(step: Step, policy: Policy) -> Iterator[Change]:
         victim = eviction.victim
         facts = f"priority {victim.priority}, {format_bytes(held_bytes(victim, eviction.limit or HOST))}"
         message = f"evicted {_named(victim)}, {facts}: {TRIGGERS[eviction.trigger]}{explain_gpu(eviction.limit)}"
+        if growing := grower((victim, *step.snapshot.workloads), eviction.limit or HOST):
+            message += f"; {explain_growth(*growing)}"
         yield Change(Kind.EVICTED, message, victim, eviction_id=eviction.id)
         block = step.state.ledger.block(eviction.id)
         if block and not block.hold.placed and policy.mode == Mode.KUBERNETES:

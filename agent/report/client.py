@@ -1,4 +1,4 @@
-"""Asks an agent for its status."""
+"""Asks an agent for its status, its history or its records."""
 
 import json
 from typing import Any
@@ -22,11 +22,17 @@ def local_url(bind_address: str, port: int) -> str:
 
 
 def fetch_status(url: str) -> Json:
-    """`url` may lack its scheme, and may end in /status."""
-    base = url.strip().rstrip("/").removesuffix("/status")
-    base = base if "://" in base else f"http://{base}"
     try:
-        response = urllib3.request("GET", f"{base}/status", timeout=ANSWER_SECONDS, retries=False)
+        document = json.loads(fetch(url, "/status"))
+    except (json.JSONDecodeError, UnicodeError, RecursionError):
+        document = None
+    return checked(document, _base(url))
+
+
+def fetch(url: str, route: str) -> bytes:
+    base = _base(url)
+    try:
+        response = urllib3.request("GET", base + route, timeout=ANSWER_SECONDS, retries=False)
     except urllib3.exceptions.NewConnectionError as error:
         cause = getattr(error.__cause__, "strerror", None) or error
         raise NoAgentError(f"no agent answers at {base}: {cause}") from None
@@ -36,11 +42,15 @@ def fetch_status(url: str) -> Json:
         raise UserError(f"cannot ask {base}: {error}") from None
     if response.status == 503:
         raise UserError(f"{base} is not ready: {response.data[:200].decode(errors='replace').strip()}")
-    try:
-        document = json.loads(response.data)
-    except (ValueError, RecursionError):
-        document = None
-    return checked(document, base)
+    if response.status != 200:
+        raise NoAgentError(f"what answers at {base} is not an llmkube-watchdog agent, or one that has {route}")
+    return response.data
+
+
+def _base(url: str) -> str:
+    """`url` may lack its scheme, and may end in /status."""
+    base = url.strip().rstrip("/").removesuffix("/status")
+    return base if "://" in base else f"http://{base}"
 
 
 def checked(document: Any, where: str) -> Json:

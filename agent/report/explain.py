@@ -1,4 +1,4 @@
-"""The rules' answers in words. They hold no changing figure, so that a message is written only when a fact changes."""
+"""The rules' answers in words. Those that stand hold no changing figure, and so are written only when a fact changes."""
 
 from agent.common.quantity import format_bytes, format_seconds
 from agent.policy.config import Policy, RespawnPolicy
@@ -6,6 +6,7 @@ from agent.policy.ledger import Block
 from agent.policy.level import THRASHING, Level, Pressure, thresholds
 from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.snapshot import LimitKind, Snapshot, kind_of
+from agent.policy.workload import Growth, Workload
 
 SKIPS = {
     Skip.DISABLED: "eviction is off",
@@ -60,6 +61,10 @@ def explain_return(block: Block | None, policy: Policy) -> str:
         return "It is not blocked."
     normal = f"It waits for memory to stay Normal for {format_seconds(policy.recovery_period)}"
     return normal + (", and for room for that much." if policy.respawn_policy == RespawnPolicy.FIT else ".")
+
+
+def explain_growth(workload: Workload, growth: Growth) -> str:
+    return f"{workload.title} has grown by {format_bytes(growth.grown_bytes)} in {format_seconds(growth.seconds)}"
 
 
 def explain_limit(name: str) -> str:

@@ -97,8 +97,9 @@ def overdue(ledger: Ledger) -> list[str]:
 
 
 def unmatched_entries(snapshot: Snapshot, ledger: Ledger) -> list[str]:
-    """Not those that a block keeps from running."""
+    """Not those that a block keeps from running, or whose victim has yet to come back."""
     blocked = {block.victim.group for block in ledger.blocks}
+    blocked |= {release.victim.group for release in ledger.releases if release.is_awaited}
     return [
         f"no process runs as {entry.name}: that config entry matches nothing"
         for entry in snapshot.inventory.entries

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -13,7 +14,8 @@ from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
 from agent.policy.level import deciding_limit, thresholds
-from agent.policy.reasons import Skip
+from agent.policy.reasons import Skip, Trigger
+from agent.policy.selector import is_evictable
 from agent.policy.snapshot import HOST, gpu_limit_name
 from agent.policy.usage import exceeds_gpu_limit
 from agent.policy.workload import Workload
@@ -21,6 +23,13 @@ from agent.report.changes import Change, Kind
 from agent.report.health import overdue, unstoppable
 
 PREFIX = "llmkube_metal_agent_"
+# A victim's count of evictions stays this long after the last sight of it.
+OUTLAST_SECONDS = 3600.0
+
+
+class _Victim(NamedTuple):
+    seen_at: float
+    evictions: Counter[Trigger]
 
 
 class Metrics(Collector):
@@ -30,6 +39,7 @@ class Metrics(Collector):
         self._is_ready = is_ready
         self._step: Step | None = None
         self._evictions = self._respawns = 0
+        self._victims: dict[tuple[str, str], _Victim] = {}  # by name and namespace
         self._skips = dict.fromkeys(Skip, 0)
         self._counted_in_tick: dict[Skip, int] = {}
         self._registry = CollectorRegistry()
@@ -43,7 +53,36 @@ class Metrics(Collector):
             if skip and self._counted_in_tick.get(skip) != step.tick:
                 self._counted_in_tick[skip] = step.tick
                 self._skips[skip] += 1
+        self._count_victims(step, changes)
         self._step = step
+
+    def _count_victims(self, step: Step, changes: Sequence[Change]) -> None:
+        now, ledger = step.snapshot.at, step.state.ledger
+        victims = {name: victim for name, victim in self._victims.items() if now - victim.seen_at < OUTLAST_SECONDS}
+        evicted = {change.eviction_id for change in changes if change.kind == Kind.EVICTED}
+        for eviction in ledger.history:
+            if eviction.id in evicted:
+                earlier = victims.get(_labels(eviction.victim))
+                counts = Counter([eviction.trigger]) + (earlier.evictions if earlier else Counter())
+                victims[_labels(eviction.victim)] = _Victim(now, counts)
+        for workload in (*step.snapshot.workloads, *(block.victim for block in ledger.blocks)) if victims else ():
+            if victim := victims.get(_labels(workload)):
+                victims[_labels(workload)] = victim._replace(seen_at=now)
+        self._victims = victims
+
+    def _evictions_by_workload(self, step: Step) -> Metric:
+        """Each series that could rise is there at 0 beforehand, or `increase()` would miss its first eviction."""
+        policy, victims = self._policy, self._victims
+        family = CounterMetricFamily(
+            PREFIX + "workload_evictions", "Evictions of each workload.", labels=["name", "namespace", "trigger"]
+        )
+        exposed = [
+            workload for workload in step.snapshot.workloads if policy.may_act and is_evictable(workload, policy)
+        ]
+        for labels in dict.fromkeys((*victims, *map(_labels, exposed))):
+            for trigger in _triggers(policy):
+                family.add_metric([*labels, trigger], victims[labels].evictions[trigger] if labels in victims else 0)
+        return family
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
@@ -63,9 +102,25 @@ class Metrics(Collector):
         if step:
             is_blind = bool(step.snapshot.blind or not step.state.pressure.known)
             yield _gauge("blind", "1 while the node's memory, or that of every workload, cannot be seen.", is_blind)
+            yield self._evictions_by_workload(step)
             yield from _memory(step, policy)
             yield from _workloads(step, policy)
             yield from _gpus(step) if step.snapshot.memory.gpus else ()
+
+
+def _triggers(policy: Policy) -> list[Trigger]:
+    is_on = {
+        Trigger.CRITICAL: True,
+        Trigger.FORECAST: policy.evict_ahead,
+        Trigger.THRASHING: policy.evict_on_thrashing,
+        Trigger.LAST_RESORT: policy.last_resort is not None,
+        Trigger.GPU_LIMIT: policy.enforce_gpu_limits,
+    }
+    return [trigger for trigger in is_on if is_on[trigger]]
+
+
+def _labels(workload: Workload) -> tuple[str, str]:
+    return printable(workload.name), workload.namespace
 
 
 def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
@@ -150,7 +205,7 @@ def _by_workload(
 ) -> Metric:
     series = defaultdict(list)
     for workload, value in values:
-        series[printable(workload.name), workload.namespace].append(value)
+        series[_labels(workload)].append(value)
     return _gauges(
         name, meaning, ["name", "namespace"], [(labels, combine(figures)) for labels, figures in series.items()]
     )

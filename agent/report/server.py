@@ -1,5 +1,6 @@
 """The read-only HTTP endpoints."""
 
+import io
 import socket
 import socketserver
 import threading
@@ -7,18 +8,20 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 from agent.common.errors import UserError
 from agent.common.jobs import Job
 
-Response = tuple[int, str, bytes]  # status, content type, body
+Response = tuple[int, str, bytes | BinaryIO]  # status, content type, body. A file is sent as it is now, and closed
 TEXT = "text/plain; charset=utf-8"
+JSON = "application/json"
 # Each takes a thread and a descriptor, and with no descriptor left the agent could not read memory.
 MAX_CONNECTIONS = 32
 # From the connection to the end of the answer. The chart's slowest probe waits for 20 s.
 CONNECTION_SECONDS = 20.0
+CHUNK_BYTES = 256 * 1024
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -27,14 +30,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         self.server.mark_asking(self.request)
-        route = self.server.routes.get(urlsplit(self.path).path)
-        status, content_type, body = route() if route else (404, TEXT, " ".join(self.server.routes).encode() + b"\n")
-        self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
+        status, content_type, body = self.server.answer(urlsplit(self.path).path)
+        with io.BytesIO(body) if isinstance(body, bytes) else body as content:
+            size = content.seek(0, io.SEEK_END)
+            content.seek(0)
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(size))
+            self.end_headers()
+            while self.command == "GET" and (chunk := content.read(min(CHUNK_BYTES, size - content.tell()))):
+                self.wfile.write(chunk)
 
     do_HEAD = do_GET  # noqa: N815
 
@@ -54,9 +59,9 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 1024  # a connection that waits there costs the agent nothing
 
-    def __init__(self, address: str, port: int, routes: Mapping[str, Callable[[], Response]]) -> None:
-        """An empty address means all of them."""
-        self.routes = routes
+    def __init__(self, address: str, port: int, routes: Mapping[str, Callable[..., Response]]) -> None:
+        """An empty address means all of them. A route that ends in `/*` is given the rest of the path."""
+        self._routes = routes
         self._connections: dict[socket.socket, tuple[bool, float]] = {}  # whether each has asked, and when it came
         self._closed = threading.Condition()
         address = address or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
@@ -67,6 +72,14 @@ class Server(socketserver.ThreadingTCPServer):
             raise UserError(f"cannot listen on port {port} of {address}: {error.strerror} (see --port)") from None
         self.port = self.server_address[1]
         self.job = Job("HTTP server", self._accept)
+
+    def answer(self, path: str) -> Response:
+        folder, _, name = path.rpartition("/")
+        if route := self._routes.get(f"{folder}/*"):
+            return route(name)
+        if route := self._routes.get(path):
+            return route()
+        return 404, TEXT, " ".join(self._routes).encode() + b"\n"
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:

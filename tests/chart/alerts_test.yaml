@@ -35,15 +35,20 @@ tests:
   - name: An eviction fires, and a restart does not
     interval: 1m
     input_series:
-      - {series: 'llmkube_metal_agent_evictions_total{node="a"}', values: 0 0 1x20}
-      - {series: 'llmkube_metal_agent_evictions_total{node="b"}', values: 3 3 0x20}
+      - {series: 'llmkube_metal_agent_workload_evictions_total{node="a",namespace="ml",name="batch"}', values: 0 0 1x20}
+      - {series: 'llmkube_metal_agent_workload_evictions_total{node="b",name="batch"}', values: 3 3 0x20}
+      - {series: 'llmkube_metal_agent_workload_evictions_total{node="c",name="new"}', values: _ _ 1x20}
     alert_rule_test:
       - alertname: WatchdogEvicted
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, namespace: ml, name: batch}
             exp_annotations:
-              summary: The watchdog evicted a workload on a
+              summary: The watchdog evicted ml/batch on a
+              runbook: docs/alerts.md#watchdogevicted
+          - exp_labels: {severity: warning, node: c, name: new}
+            exp_annotations:
+              summary: The watchdog evicted new on c
               runbook: docs/alerts.md#watchdogevicted
       - {alertname: WatchdogEvicted, eval_time: 15m}
 

@@ -37,13 +37,17 @@ class Starts:
         self._lock = threading.Lock()
         self.job = Job("starts", self._start_those_due)
 
+    def owe(self, start: StoredStart) -> None:
+        with self._lock:
+            self._owed[start.block_id] = start
+            self._save()
+
     @contextmanager
     def owing(self, start: StoredStart) -> Iterator[None]:
         """Around a stop. The debt is saved first, since the agent may not outlive the stop."""
         with self._lock:
             self._stopping[start.block_id] += 1
-            self._owed[start.block_id] = start
-            self._save()
+        self.owe(start)
         try:
             yield
         finally:
@@ -70,7 +74,7 @@ class Starts:
             if start.block_id in self._blocks or self._stopping[start.block_id]:
                 continue
             try:
-                log.info("victim_started", message=self._start(start), name=start.workload)
+                self._start(start)
             except UserError as error:
                 self._failures[start.block_id] += 1
                 tries = self._failures[start.block_id]
@@ -84,23 +88,36 @@ class Starts:
                 self._save()
         return RETRY_SECONDS if self._failures else WHEN_WOKEN
 
-    def _start(self, start: StoredStart) -> str:
-        """What was done, in words."""
-        if not start.supervisor:
-            if start.group in self._running:
-                return f"{start.workload} runs already"
-            if start.service not in self._commands:
-                raise UserError(f"no config entry named {start.service} has a startCommand any more")
-            run_program(self._commands[start.service], COMMAND_SECONDS)
-            return f"ran the startCommand of {start.workload}"
+    def _start(self, start: StoredStart) -> None:
+        why_not = self._through_supervisor(start) if start.supervisor else self._by_command(start)
+        if why_not:
+            log.info("start_skipped", message=f"not starting {start.workload}: {why_not}", name=start.workload)
+        else:
+            message = f"started {start.workload} through {start.supervisor or 'its startCommand'}"
+            log.info("victim_started", message=message, name=start.workload)
+
+    def _by_command(self, start: StoredStart) -> str:
+        """Why it was not started, if it was not."""
+        if start.group in self._running:
+            return "it runs already"
+        if start.service not in self._commands:
+            raise UserError(f"no config entry named {start.service} has a startCommand any more")
+        run_program(self._commands[start.service], COMMAND_SECONDS)
+        return ""
+
+    def _through_supervisor(self, start: StoredStart) -> str:
+        """Likewise."""
         if not (supervisor := SUPERVISORS.get(start.supervisor)):
             raise UserError(f"this release does not know {start.supervisor}")
         service = Service(supervisor=start.supervisor, name=start.service, user=start.user)
-        state = supervisor.state(service)
-        if not state or state.run not in ("", start.run) or state.setup != start.setup:
-            return f"{start.workload} is left as it is: someone else has started, disabled or removed {service.name}"
+        if not (state := supervisor.state(service)):
+            return f"{service.name} has been removed or masked"
+        if state.run not in ("", start.run):
+            return f"someone else has started {service.name} since"
+        if state.setup != start.setup:
+            return f"someone has changed {service.name} from {start.setup} to {state.setup}"
         supervisor.start(service)
-        return f"started {start.workload} through {supervisor.name}, as {service.name}"
+        return ""
 
     def _load(self) -> list[StoredStart]:
         try:

@@ -106,6 +106,9 @@ class Supervision:
         )
         with self._starts.owing(start) if block_id else nullcontext():
             supervisor.stop(service, grace_seconds)
+            # If memory ran out first, the victim was killed, and it may be its next run that has now been stopped.
+            if block_id and (stopped := supervisor.state(service)) and stopped.run != state.run:
+                self._starts.owe(replace(start, run=stopped.run))
 
 
 def _others(tree: Tree, trees: Sequence[Tree]) -> list[Tree]:

@@ -20,12 +20,19 @@ groups:
           summary: "Memory has been short on {{ or $labels.node $labels.instance }} for 15 minutes"
           runbook: docs/alerts.md#watchdogmemorywarning
 
+      # The second half is for a workload that was evicted before its series had been scraped at 0.
       - alert: WatchdogEvicted
-        expr: increase(llmkube_metal_agent_evictions_total[10m]) > 0
+        expr: |
+          increase(llmkube_metal_agent_workload_evictions_total[10m]) > 0
+          or
+          llmkube_metal_agent_workload_evictions_total > 0
+            unless last_over_time(llmkube_metal_agent_workload_evictions_total[1h] offset 10m)
         labels:
           severity: warning
         annotations:
-          summary: "The watchdog evicted a workload on {{ or $labels.node $labels.instance }}"
+          summary: >-
+            The watchdog evicted {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.name }}
+            on {{ or $labels.node $labels.instance }}
           runbook: docs/alerts.md#watchdogevicted
 
       # From the share and not from skips, so that it works with eviction off. Memory that nothing explains, such as a

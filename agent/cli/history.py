@@ -1,0 +1,82 @@
+"""`history`: who was stopped, when the agent held fire, and what followed."""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from agent.cli.flags import add_settings, load_settings
+from agent.cli.options import add_output_option
+from agent.cli.target import add_target_options, connect, wants_cluster
+from agent.common.errors import UserError
+from agent.common.quantity import parse_seconds
+from agent.common.types import Json
+from agent.formats.codec import encode
+from agent.formats.history import decode_history
+from agent.history.keeper import FileStore
+from agent.report.client import NoAgentError, fetch, local_url
+from agent.screens.history import show_history
+from agent.screens.terminal import print_json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "-n is where the chart keeps the history. On a host, --state-dir works while no agent runs."
+    parser.add_argument("--since", metavar="WHEN", help="a duration such as 12h, or a time such as 2026-03-01T18:00")
+    add_target_options(parser)
+    add_output_option(parser)
+    add_settings(parser, only=("port", "bind_address", "state_dir", "config"))
+
+
+def run(args: argparse.Namespace) -> int:
+    since = _parse_since(args.since) if args.since is not None else 0.0
+    incidents: list[Json] = []
+    problems = []
+    for node, content in _histories(args):
+        try:
+            incidents += [{"node": node} | json.loads(encode(found)) for found in decode_history(content).incidents]
+        except ValueError as error:
+            problems.append(f"the history of {node or 'this host'} cannot be read: {str(error).splitlines()[0]}")
+    if problems and not incidents:
+        raise UserError(problems[0])
+    # One that began earlier counts if it was still going on.
+    incidents = [incident for incident in incidents if (incident["ended_at"] or time.time()) >= since]
+    document = {"incidents": sorted(incidents, key=lambda incident: incident["at"]), "problems": problems}
+    (print_json if args.output == "json" else show_history)(document)
+    return 0
+
+
+def _histories(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
+    settings = load_settings(args)
+    if wants_cluster(args, "url", "port", "state_dir"):
+        from agent.kube.history import stored_histories
+
+        api, namespace = connect(settings.kubeconfig, args.context), None if args.all_namespaces else args.namespace
+        yield from ((node, text) for node, text in stored_histories(api, namespace) if args.node in (None, node))
+        return
+    # Whoever names a folder and no agent means that folder.
+    if "state_dir" not in args or args.url or "port" in args:
+        try:
+            url = args.url or local_url(settings.bind_address, settings.port)
+            yield settings.node_name, fetch(url, "/history").decode(errors="replace")
+            return
+        except NoAgentError as error:
+            if args.url or not settings.state_dir:
+                raise UserError(f"{error} (see --url, --state-dir and --cluster)") from None
+    if not os.path.isdir(settings.state_dir):
+        raise UserError(f"there is no folder {settings.state_dir}")
+    if content := FileStore(settings.state_dir).load():
+        yield "", content
+
+
+def _parse_since(text: str) -> float:
+    with suppress(UserError):
+        return time.time() - parse_seconds(text)
+    try:
+        return datetime.fromisoformat(text.strip().upper()).timestamp()
+    except (ValueError, OverflowError):
+        raise UserError(
+            f"--since: {text!r} is neither a duration such as 12h nor a time such as 2026-03-01T18:00"
+        ) from None

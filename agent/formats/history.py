@@ -1,0 +1,72 @@
+"""A node's history, as it is stored and as `history -o json` prints it."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+
+from agent.formats.codec import encode, validate
+from agent.formats.ledger import StoredEviction
+
+VERSION = 1
+
+
+@dataclass(kw_only=True)
+class Grower:
+    name: str
+    namespace: str
+    grown_bytes: int
+    seconds: float
+
+
+@dataclass(kw_only=True)
+class Kill:
+    """Of a managed workload, by someone other than the agent."""
+
+    by: Literal["kernel", "kubelet"]
+    name: str
+    namespace: str
+    instance: str
+    at: float
+
+
+@dataclass(kw_only=True)
+class Incident:
+    id: str
+    kind: Literal["evicted", "held_fire"]
+    at: float
+    trigger: str
+    limit: str
+    # The victim. Where the agent held fire, the workload that it spared, if it got as far as choosing one.
+    name: str = ""
+    namespace: str = ""
+    instance: str = ""
+    group: str = ""
+    held_bytes: int = 0
+    growing: Grower | None = None
+    reasons: list[str] = field(default_factory=list)  # for holding fire, in the order in which they came
+    ended_at: float | None = None  # when the block lifted, or nothing called for an eviction any more
+    back_at: float | None = None  # when the victim ran on this node again
+    kernel_kills: int = 0  # of any process, managed or not
+    kills: list[Kill] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class StoredHistory:
+    incidents: list[Incident] = field(default_factory=list)
+    evictions: list[StoredEviction] = field(default_factory=list)  # the budget, where no state file outlasts the agent
+
+
+def encode_history(history: StoredHistory) -> str:
+    return encode({"version": VERSION} | vars(history))
+
+
+def decode_history(content: str | bytes) -> StoredHistory:
+    """Raises ValueError."""
+    try:
+        document = json.loads(content)
+        version = document["version"]
+    except (KeyError, TypeError, RecursionError):
+        raise ValueError("it is no history") from None
+    if version != VERSION:
+        raise ValueError(f"format version {version!r} is not known to this release")
+    return validate(StoredHistory, document)

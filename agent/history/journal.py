@@ -1,0 +1,153 @@
+"""Turns the steps into incidents."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from agent.formats.history import Grower, Incident, Kill
+from agent.policy.decide import Step
+from agent.policy.ledger import Eviction
+from agent.policy.level import Level
+from agent.policy.reasons import Skip
+from agent.policy.snapshot import HOST
+from agent.policy.usage import grower, held_bytes
+from agent.policy.workload import Workload
+from agent.report.changes import Change, Kind
+
+MAX_INCIDENTS, MAX_KILLS = 100, 10
+# A kill this soon after an incident has ended still belongs to it.
+AFTERMATH_SECONDS = 300.0
+AWAITED_SECONDS = 86400.0  # for a victim's return, after its block
+
+# The kills since the step before: how many the kernel has counted, and those of workloads.
+KillSource = Callable[[Step], tuple[int, list[Kill]]]
+
+
+class Journal:
+    """An incident is replaced and never changed, so any thread may read `incidents`."""
+
+    def __init__(self, kills: KillSource, on_change: Callable[[], None]) -> None:
+        self._kills = kills
+        self._on_change = on_change
+        self._incidents: dict[str, Incident] = {}
+        self._earlier: Sequence[Incident] = ()
+        self._holding: str | None = None  # the id of the incident in which fire is being held
+        self.incidents: list[Incident] = []
+
+    def take_over(self, incidents: Sequence[Incident]) -> None:
+        """Those of earlier agents. They are in `incidents` after the next step."""
+        self._earlier = incidents
+
+    @property
+    def has_taken_over(self) -> bool:
+        return not self._earlier
+
+    def report(self, step: Step, changes: Sequence[Change]) -> None:
+        earlier = self._earlier
+        self._incidents = {incident.id: incident for incident in earlier} | self._incidents
+        evicted = {change.eviction_id for change in changes if change.kind == Kind.EVICTED}
+        for eviction in step.state.ledger.history:
+            if eviction.id in evicted:
+                self._incidents[eviction.id] = _evicted(eviction, step)
+        self._follow_holding_fire(step)
+        kept = bounded(self._incidents.values())
+        self._incidents = {incident.id: self._followed_up(incident, step) for incident in kept}
+        self._add_kills(*self._kills(step), step.snapshot.at)
+        before, self.incidents = self.incidents, list(self._incidents.values())
+        if earlier:
+            self._earlier = ()
+        if self.incidents != before:
+            self._on_change()
+
+    def _follow_holding_fire(self, step: Step) -> None:
+        """One incident lasts until the level drops, however often memory crosses the threshold meanwhile."""
+        decision, pressure = step.decision, step.state.pressure
+        if not decision.trigger and pressure.level < Level.CRITICAL:
+            self._holding = None
+        if not decision.trigger or decision.skip in (None, Skip.IN_PROGRESS):
+            return
+        now = step.snapshot.at
+        limit = next((limit.name for limit in step.snapshot.memory.limits if limit.name == pressure.cause), HOST)
+        incident = self._incidents.get(self._holding or "") or Incident(
+            id=f"held@{now:.3f}", kind="held_fire", at=now, trigger=decision.trigger, limit=limit
+        )
+        incident = replace(incident, reasons=list(dict.fromkeys((*incident.reasons, str(decision.skip)))))
+        if not incident.growing:
+            incident = replace(incident, growing=_growing(step.snapshot.workloads, incident.limit))
+        if decision.victim and not incident.name:
+            incident = _about(incident, decision.victim)
+        self._holding = incident.id
+        self._incidents[incident.id] = incident
+
+    def _followed_up(self, incident: Incident, step: Step) -> Incident:
+        now = step.snapshot.at
+        if incident.back_at is not None or step.snapshot.inventory.stale:
+            return incident
+        if incident.ended_at is None:
+            ledger = step.state.ledger
+            goes_on = incident.id == self._holding or ledger.block(incident.id) or ledger.attempt(incident.id)
+            return incident if goes_on else self._followed_up(replace(incident, ended_at=now), step)
+        is_awaited = incident.kind == "evicted" and now - incident.ended_at < AWAITED_SECONDS
+        if is_awaited and any(_is_return(workload, incident) for workload in step.snapshot.workloads):
+            return replace(incident, back_at=now)
+        return incident
+
+    def _add_kills(self, kernel_kills: int, kills: list[Kill], now: float) -> None:
+        recent = [
+            incident
+            for incident in self._incidents.values()
+            if incident.id == self._holding or now - _last_active(incident) < AFTERMATH_SECONDS
+        ]
+        if recent and (kernel_kills or kills):
+            latest = self._incidents.get(self._holding or "") or recent[-1]
+            self._incidents[latest.id] = replace(
+                latest, kernel_kills=latest.kernel_kills + kernel_kills, kills=[*latest.kills, *kills][:MAX_KILLS]
+            )
+
+
+def bounded(incidents: Iterable[Incident], most: int = MAX_INCIDENTS) -> list[Incident]:
+    """The newest, oldest first. A node that holds fire every few minutes must not lose its evictions for that."""
+    kept = sorted(incidents, key=lambda incident: incident.at)
+    while len(kept) > most:
+        held = [incident for incident in kept if incident.kind == "held_fire"]
+        kept.remove(held[0] if len(held) > most / 2 else kept[0])
+    return kept
+
+
+def _last_active(incident: Incident) -> float:
+    """A block can last for days, and what is killed on the third is none of its doing."""
+    return incident.at if incident.kind == "evicted" else incident.ended_at or incident.at
+
+
+def _evicted(eviction: Eviction, step: Step) -> Incident:
+    limit = eviction.limit or HOST
+    growing = _growing((eviction.victim, *step.snapshot.workloads), limit)
+    incident = Incident(
+        id=eviction.id, kind="evicted", at=eviction.at, trigger=eviction.trigger, limit=limit, growing=growing
+    )
+    return _about(incident, eviction.victim)
+
+
+def _about(incident: Incident, workload: Workload) -> Incident:
+    return replace(
+        incident,
+        name=workload.name,
+        namespace=workload.namespace,
+        instance=workload.instance,
+        group=workload.group,
+        held_bytes=held_bytes(workload, incident.limit),
+    )
+
+
+def _growing(workloads: Iterable[Workload], limit: str) -> Grower | None:
+    if not (found := grower(workloads, limit)):
+        return None
+    workload, growth = found
+    return Grower(
+        name=workload.name, namespace=workload.namespace, grown_bytes=growth.grown_bytes, seconds=growth.seconds
+    )
+
+
+def _is_return(workload: Workload, incident: Incident) -> bool:
+    # A pod's start is given in whole seconds.
+    is_newer = workload.started_at > incident.at - 1 and not workload.terminating
+    return is_newer and bool(incident.group) and workload.group == incident.group

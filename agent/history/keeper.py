@@ -1,0 +1,118 @@
+"""Keeps the journal, and in a cluster the eviction budget, somewhere that outlasts the agent."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import structlog
+
+from agent.common.errors import UserError
+from agent.common.jobs import WHEN_WOKEN, Job
+from agent.formats.history import StoredHistory, decode_history, encode_history
+from agent.formats.ledger import StoredEviction
+from agent.history.journal import Journal, KillSource, bounded
+from agent.policy.decide import Step
+from agent.policy.ledger import Eviction
+from agent.report.changes import Change
+
+FILE_NAME = "history.json"
+MAX_EVICTIONS = 20  # of the budget; the newest
+
+log = structlog.get_logger()
+
+
+class Store(Protocol):
+    """Each call raises a UserError if it fails."""
+
+    max_bytes: int
+    keeps_budget: bool
+
+    def load(self) -> str:
+        """Empty if there is nothing yet."""
+
+    def save(self, content: str) -> None: ...
+
+    def set_aside(self, content: str) -> None:
+        """Keeps what could not be understood."""
+
+
+class FileStore:
+    max_bytes = 256 * 1024
+    keeps_budget = False  # the state file beside it does
+
+    def __init__(self, state_dir: str) -> None:
+        self._path = Path(state_dir, FILE_NAME)
+
+    def load(self) -> str:
+        try:
+            return self._path.read_text(errors="replace") if self._path.exists() else ""
+        except OSError as error:
+            raise UserError(f"cannot read {self._path}: {error.strerror}") from None
+
+    def save(self, content: str) -> None:
+        self._write(self._path, content)
+
+    def set_aside(self, content: str) -> None:
+        self._write(self._path.with_suffix(f".unreadable-{time.time():.0f}"), content)
+
+    def _write(self, path: Path, content: str) -> None:
+        try:
+            partial = self._path.with_suffix(".tmp")
+            partial.write_text(content)
+            partial.replace(path)
+        except OSError as error:
+            raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+class Keeper:
+    def __init__(self, store: Store | None, kills: KillSource) -> None:
+        self._store = store
+        self._saved: str | None = None  # None until the store has been read
+        self._budget: tuple[Eviction, ...] = ()
+        self._is_evicting = False
+        self.earlier_budget: tuple[Eviction, ...] = ()
+        self.job = Job("history", self._keep)
+        self.journal = Journal(kills, self.job.wake)
+        self.job.turn()
+
+    def report(self, step: Step, changes: Sequence[Change]) -> None:
+        ledger = step.state.ledger
+        self._is_evicting = ledger.is_requesting
+        before, self._budget = self._budget, ledger.history
+        self.journal.report(step, changes)
+        # Not when an eviction merely ages out: a node at rest writes nothing.
+        if any(eviction not in before for eviction in ledger.history):
+            self.job.wake()
+
+    def _keep(self) -> float:
+        if not self._store:
+            return WHEN_WOKEN
+        if self._saved is None:
+            self._load(self._store)
+        if self._is_evicting or not self.journal.has_taken_over:
+            return 0.1  # the eviction goes first
+        if self.journal.incidents and (content := self._content(self._store)) != self._saved:
+            self._store.save(content)
+            self._saved = content
+        return WHEN_WOKEN
+
+    def _load(self, store: Store) -> None:
+        content = store.load()
+        try:
+            history = decode_history(content) if content else StoredHistory()
+        except ValueError as error:
+            store.set_aside(content)
+            cause = " ".join(str(error).split())[:200]
+            log.error("state_unreadable", message=f"the history cannot be read ({cause}), and is set aside")
+        else:
+            self.earlier_budget = tuple(eviction.load() for eviction in history.evictions)
+            self.journal.take_over(history.incidents)
+        self._saved = content
+
+    def _content(self, store: Store) -> str:
+        budget = self._budget[-MAX_EVICTIONS:] if store.keeps_budget else ()
+        history = StoredHistory(incidents=self.journal.incidents, evictions=list(map(StoredEviction.of, budget)))
+        while len(content := encode_history(history)) > store.max_bytes and history.incidents:
+            history.incidents = bounded(history.incidents, len(history.incidents) * 3 // 4)
+        return content

@@ -1,0 +1,65 @@
+"""The screen of `history`. It shows the document that `-o json` prints."""
+
+import time
+from collections.abc import Iterator
+
+from agent.common.quantity import format_bytes, format_seconds
+from agent.common.types import Json
+from agent.policy.reasons import Skip, Trigger
+from agent.report.explain import SKIPS, TRIGGERS, explain_gpu
+from agent.screens.terminal import console, grid, plain
+
+# By their stored words, among which a later release may have new ones.
+_SKIPS = {skip.value: SKIPS[skip] for skip in Skip}
+_TRIGGERS = {trigger.value: TRIGGERS[trigger] for trigger in Trigger if trigger in TRIGGERS}
+
+
+def show_history(document: Json) -> None:
+    has_nodes = any(incident["node"] for incident in document["incidents"])
+    table = grid(f"Time ({time.strftime('%Z')})", *["Node"] * has_nodes, "What happened")
+    table.columns[0].no_wrap = True
+    for incident in document["incidents"]:
+        first, *rest = _story(incident)
+        story = plain(first, "bold")
+        for line in rest:
+            story.append("\n").append(plain(line, "not bold"))
+        table.add_row(_time(incident["at"]), *[plain(incident["node"])] * has_nodes, story)
+    console().print(table if document["incidents"] else "Nothing was evicted, and nothing called for it.")
+    for problem in document["problems"]:
+        console().print(plain(problem, "red"))
+
+
+def _story(incident: Json) -> Iterator[str]:
+    why = _TRIGGERS.get(incident["trigger"], incident["trigger"]) + explain_gpu(incident["limit"])
+    who = f"{_title(incident)} ({incident['instance']}), which held {format_bytes(incident['held_bytes'])}"
+    if incident["kind"] == "evicted":
+        yield f"Evicted {who}: {why}"
+    else:
+        yield f"Held fire, though {why}: {'; then '.join(_SKIPS.get(word, word) for word in incident['reasons'])}"
+        yield from [f"Spared {who}"] if incident["name"] else []
+    if growing := incident["growing"]:
+        grown = f"{format_bytes(growing['grown_bytes'])} in {format_seconds(growing['seconds'])}"
+        yield f"{_title(growing)} had grown by {grown}"
+    for kill in incident["kills"]:
+        yield f"The {kill['by']} killed {_title(kill)} ({kill['instance']}) at {_time(kill['at'])}"
+    if (others := incident["kernel_kills"] - sum(kill["by"] == "kernel" for kill in incident["kills"])) > 0:
+        yield f"The kernel made {others} {'other ' * bool(incident['kills'])}OOM kill{'s' * (others > 1)}"
+    yield _ending(incident)
+
+
+def _ending(incident: Json) -> str:
+    ended_at, back_at = incident["ended_at"], incident["back_at"]
+    if incident["kind"] != "evicted":
+        return f"Over at {_time(ended_at)}" if ended_at else "Not over yet"
+    if back_at:
+        return f"Back at {_time(back_at)}"
+    here = " on this node" * bool(incident["namespace"])
+    return f"Free to return since {_time(ended_at)}, and not back{here}" if ended_at else "Still blocked"
+
+
+def _title(workload: Json) -> str:
+    return f"{workload['namespace']}/{workload['name']}" if workload["namespace"] else str(workload["name"])
+
+
+def _time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
