@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: run install dev tools lint test simulate mutants test-node test-gpu test-release bench lock
+.PHONY: run install dev tools lint test simulate mutants test-node test-gpu test-release test-publish bench lock check-lock publish
 
 run: install
 	$(BIN)/llmkube-watchdog demo
@@ -53,6 +53,10 @@ test-gpu: dev
 test-release: dev
 	bash .ci/release
 
+# Needs root on Debian: it builds the image for amd64 and arm64, and publishes to a registry on loopback.
+test-publish: tools
+	$(BIN)/pytest tests/publish/real_registry -v
+
 bench: tools
 	$(BIN)/python -m benchmarks
 
@@ -60,3 +64,10 @@ lock: dev
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header pyproject.toml -o requirements.lock
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate --extra plot --group dev \
 		-c requirements.lock pyproject.toml -o requirements-dev.lock
+
+check-lock: dev
+	bash .ci/check-lock
+
+# make publish REGISTRY=registry.example.com/team. Needs buildah and Helm. See docs/releasing.md.
+publish:
+	@bash .ci/publish
