@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -10,7 +10,10 @@ from agent import version
 from agent.backend import Backend
 from agent.common.jobs import Clock, Job, steady_clock
 from agent.evictor import Evictor
+from agent.formats.history import StoredHistory, encode_history
 from agent.formats.record import Header
+from agent.history.keeper import FileStore, Keeper
+from agent.history.kills import Kills
 from agent.host.backend import HostBackend
 from agent.host.supervisors.starts import Starts
 from agent.host.unblock import Requests
@@ -27,10 +30,11 @@ from agent.policy.decide import State
 from agent.policy.ledger import Ledger
 from agent.policy.snapshot import Memory, Snapshot
 from agent.records.recorder import Recorder
+from agent.records.routes import list_records, one_record
 from agent.report.health import problems, warnings
 from agent.report.metrics import Metrics
 from agent.report.notices import Notices
-from agent.report.server import Response, Server, verdict
+from agent.report.server import JSON, Response, Server, verdict
 from agent.report.status import status
 from agent.settings import Settings
 from agent.state_file import StateFile
@@ -70,6 +74,8 @@ class Agent:
         self._starts: Starts | None = None
         is_host = settings.mode == Mode.HOST
         self.backend, sizer = self._on_host(state) if is_host else self._in_cluster(cgroups)
+        self._reporters.append(self._keeper.report)
+        self._jobs.append(self._keeper.job)
         host = host or HostMemory(settings.proc_root)
         self._gpus = self._watch_gpus()
         self._sampler = Sampler(host, settings.proc_root, cgroups, self._gpus, sizer, self._policy, self._clock)
@@ -126,6 +132,7 @@ class Agent:
             self._state_file.flush(max(0.1, deadline - time.monotonic()))
         if self._recorder:
             self._recorder.flush(SHUTDOWN_SECONDS / 4)
+        self._keeper.job.wait_for_turn(SHUTDOWN_SECONDS / 4)
         self._notices.flush(SHUTDOWN_SECONDS / 4)
         if self._starts:
             self._starts.settle_at_exit(LAST_STARTS_SECONDS)
@@ -143,6 +150,8 @@ class Agent:
         self._requests = Requests(self._settings.state_dir, state.ledger, self._nudge)
         entries = [workload.entry() for workload in self._settings.workloads]
         self._starts = Starts(self._settings.state_dir, entries)
+        store = FileStore(self._settings.state_dir) if self._settings.state_dir else None
+        self._keeper = Keeper(store, Kills(self._settings.proc_root, None).since_last_step)
         backend = HostBackend(
             entries=entries,
             discover=self._settings.discover,
@@ -165,6 +174,7 @@ class Agent:
         settings = self._settings
         backend = KubeBackend(settings.kube_options(), self._policy, self._nudge, self._clock)
         sizer = PodSizes(cgroups, settings.proc_root, settings.memory_watchdog_interval, self._clock)
+        self._keeper = Keeper(None, Kills(settings.proc_root, dict).since_last_step)
         self._reporters.append(backend.report)
         self._jobs.append(sizer.job)
         return backend, sizer
@@ -198,11 +208,14 @@ class Agent:
         return self._sampler.latest
 
     def _listen(self) -> Server:
-        routes = {
+        routes: dict[str, Callable[..., Response]] = {
             "/metrics": lambda: (200, CONTENT_TYPE_LATEST, self._metrics.render()),
             "/healthz": lambda: verdict(self.unhealthy()),
             "/readyz": lambda: verdict(self._unready(), self._warnings()),
             "/status": self._status,
+            "/history": self._history,
+            "/records": lambda: list_records(self._recorder and self._recorder.folder),
+            "/records/*": lambda name: one_record(self._recorder and self._recorder.folder, name),
         }
         return Server(self._settings.listen_address, self._settings.port, routes)
 
@@ -221,13 +234,16 @@ class Agent:
         step = self._watchdog and self._watchdog.latest
         return warnings(step.snapshot, step.state.ledger) if step and self._policy.may_act else []
 
+    def _history(self) -> Response:
+        return 200, JSON, encode_history(StoredHistory(incidents=self._keeper.journal.incidents)).encode()
+
     def _status(self) -> Response:
         step = self._watchdog and self._watchdog.latest
         if not step:
             return verdict(self._unready())
         folder = self._requests and self._requests.folder
         document = status(step, self._policy, self._identity, self._unready()) | {"unblock_dir": folder and str(folder)}
-        return 200, "application/json", json.dumps(document).encode()
+        return 200, JSON, json.dumps(document).encode()
 
 
 def onlooker(settings: Settings) -> Agent:

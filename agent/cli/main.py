@@ -20,6 +20,8 @@ COMMANDS = {
     "status": "what an agent sees, and what it would do at Critical",
     "doctor": "check that the agent could do its job here",
     "unblock": "let an evicted workload come back",
+    "history": "who was stopped, when the agent held fire, and what followed",
+    "record": "fetch an incident record from an agent",
     "replay": "run an incident record through the rules, with the same or other settings",
     "capacity": "how much memory a node really offers",
     "qos": "each workload's QoS class, and who would be killed first",

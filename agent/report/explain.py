@@ -1,4 +1,4 @@
-"""The rules' answers in words. Those that stand hold no changing figure, and so are written only when a fact changes."""
+"""The rules' answers in words. One that stands holds no changing figure, so it is written only when a fact changes."""
 
 from agent.common.quantity import format_bytes, format_seconds
 from agent.policy.config import Policy, RespawnPolicy

@@ -30,7 +30,8 @@ def show_history(document: Json) -> None:
 
 
 def _story(incident: Json) -> Iterator[str]:
-    why = _TRIGGERS.get(incident["trigger"], incident["trigger"]) + explain_gpu(incident["limit"])
+    trigger: str = incident["trigger"]
+    why = _TRIGGERS.get(trigger, trigger) + explain_gpu(incident["limit"])
     who = f"{_title(incident)} ({incident['instance']}), which held {format_bytes(incident['held_bytes'])}"
     if incident["kind"] == "evicted":
         yield f"Evicted {who}: {why}"
