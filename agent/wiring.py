@@ -214,8 +214,8 @@ class Agent:
             "/readyz": lambda: verdict(self._unready(), self._warnings()),
             "/status": self._status,
             "/history": self._history,
-            "/records": lambda: list_records(self._recorder and self._recorder.folder),
-            "/records/*": lambda name: one_record(self._recorder and self._recorder.folder, name),
+            "/records": lambda: list_records(self._recorder),
+            "/records/*": lambda name: one_record(self._recorder, name),
         }
         return Server(self._settings.listen_address, self._settings.port, routes)
 
