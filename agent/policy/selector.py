@@ -190,24 +190,28 @@ def _unready_replica_instead(
 def _is_relief_coming(limit: Limit, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> bool:
     """Whether memory that is already on its way back will end the shortage."""
     in_flight = [attempt for attempt in ledger.attempts if attempt.in_flight]
-    if any(_holds_up(attempt, limit) for attempt in in_flight):
+    present = {workload.key: workload for workload in snapshot.workloads}
+    if any(_holds_up(attempt, present.get(attempt.victim.key), limit) for attempt in in_flight):
         return True
     if any(_has_just_died(attempt, limit, snapshot) for attempt in in_flight):
         return True
     shortfall = shortfall_bytes(limit, policy)
-    stopping = {attempt.victim.key for attempt in in_flight}
-    coming = [held_bytes(workload, limit.name) for workload in snapshot.workloads if workload.key in stopping]
-    return (any(coming) and shortfall <= sum(coming)) or 0 < shortfall <= _freed_but_unseen_bytes(
-        limit, ledger, snapshot
-    )
+    # A workload whose last run will not die promises nothing by its next, and a supervisor never runs out of those.
+    undying = [attempt.victim for attempt in ledger.attempts if not attempt.in_flight]
+    stopping = [present[attempt.victim.key] for attempt in in_flight if attempt.victim.key in present]
+    coming = [held_bytes(workload, limit.name) for workload in stopping if not any(map(workload.is_same_as, undying))]
+    if any(coming) and shortfall <= sum(coming):
+        return True
+    return 0 < shortfall <= _freed_but_unseen_bytes(limit, ledger, snapshot)
 
 
-def _holds_up(attempt: Attempt, limit: Limit) -> bool:
+def _holds_up(attempt: Attempt, victim_now: Workload | None, limit: Limit) -> bool:
     """One victim goes at a time, but for the stops that could put off an urgent eviction for long."""
     if attempt.trigger == Trigger.RESPAWN:
         return False  # an eager supervisor never runs out of them
     if limit.is_gpu:
-        return may_hold(attempt.victim, limit.name)  # each card is a race of its own
+        # Each card is a race of its own. This one may have been unknown when the victim was chosen.
+        return may_hold(attempt.victim, limit.name) or bool(victim_now and held_bytes(victim_now, limit.name))
     return not attempt.limit.startswith(LimitKind.GPU)  # a GPU's victim can hang in the driver
 
 

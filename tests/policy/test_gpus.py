@@ -36,6 +36,14 @@ def test_a_victim_that_hangs_on_one_card_holds_up_neither_another_card_nor_the_h
     assert node.step(*running[:3], running[4], memory=memory(node, 40, 500, available=50)).eviction.limit == HOST
 
 
+def test_a_victim_is_awaited_on_a_card_that_was_unknown_when_it_was_chosen():
+    node = Node(gpu_memory_critical="10%")
+    low = on_gpu("low", 300, "low")
+    assert node.step(PROD, low, replace(BATCH, size=Size(200))).eviction.victim.name == "batch"
+    stopping = replace(BATCH, terminating=True, size=Size(1, gpu_bytes=((0, 1),)))
+    assert node.step(PROD, low, stopping, memory=memory(node, 40), answer="accepted").skip == Skip.IN_PROGRESS
+
+
 def test_unanswered_evictions_on_other_cards_count_in_the_budget():
     node = Node(gpu_memory_critical="10%", max_evictions=1)
     running = (PROD, BATCH, on_gpu("a", 500, gpu=1), on_gpu("b", 450, gpu=1))

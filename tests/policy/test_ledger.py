@@ -142,3 +142,16 @@ def test_a_hold_that_outlives_its_block_is_released_again_and_never_adopted():
     assert not node.ledger.releases
     node.step(PROD, available=150, found=found)
     assert ([release.id for release in node.ledger.releases], node.ledger.blocks) == ([eviction_id], ())
+
+
+def test_respawns_that_will_not_die_do_not_put_an_eviction_off_for_ever():
+    node = Node()
+    node.evict(BATCH, PROD, SECOND)
+    stuck = replace(node.again(BATCH), terminating=True)
+    node.step(PROD, SECOND, replace(stuck, terminating=False))
+    node.step(PROD, SECOND, stuck, answer="accepted")
+    node.now += 39
+    next_run = node.again(BATCH)
+    assert node.step(PROD, SECOND, stuck, next_run).skip == Skip.IN_PROGRESS
+    later = node.step(PROD, SECOND, stuck, replace(next_run, terminating=True), after=2, answer="accepted")
+    assert later.victim == SECOND

@@ -51,12 +51,14 @@ class AgentProcess:
                 "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
                 "agent.wiring.version": str,
                 "agent.wiring.use_proc_root": str,
+                "agent.history.kills._VMSTAT": SimpleNamespace(read=lambda _: None),
                 "agent.node.sampler.read_stall": lambda _: None,
                 # Near Critical the loop polls a hundred times a second, which would be all that a run measures.
                 "agent.watchdog.poll_seconds": lambda *_: 1.0,
             }
         )
         self.state_file.unlink(missing_ok=True)
+        self.state_file.with_name("history.json").unlink(missing_ok=True)
         with ExitStack() as stack:
             for target, replacement in replacements.items():
                 stack.enter_context(patch(target, replacement))

@@ -113,17 +113,20 @@ class Event:
 
 
 class Condition(nullcontext):
-    """For one waiting thread. It needs no lock, since a thread runs until it waits."""
+    """It needs no lock, since a thread runs until it waits."""
 
     def __init__(self, process):
         super().__init__()
-        self._time, self._notified = process.time, Event(process)
+        self._process, self._waiters = process, []
 
     def wait_for(self, predicate, seconds):
-        end = self._time.now + seconds
-        while not predicate() and self._time.now < end:
-            self._notified.clear()
-            self._notified.wait(end - self._time.now)
+        time = self._process.time
+        end = time.now + seconds
+        while not predicate() and time.now < end:
+            self._waiters.append(Event(self._process))
+            self._waiters[-1].wait(end - time.now)
 
     def notify_all(self):
-        self._notified.set()
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            waiter.set()

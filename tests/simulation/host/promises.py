@@ -140,6 +140,7 @@ class Promises:
             promise(not fault, fault)
         sizes = {limit_name: run.held(limit_name) for limit_name in self._machine.limits() if run.held(limit_name)}
         self.choices.append(Choice(attempt.id, run, now, name, sizes, attempt.grace_seconds, self._agent))
+        self.choices[-1].is_lifted = attempt.victim.orphaned  # what a dead server has left gets no block
 
     def _is_within_reach(self, choice):
         """An agent that takes up a stop, and may not signal what is left, has nothing to wait for."""
