@@ -18,13 +18,18 @@ class StoredHold:
     placed: bool = False
     controller: str = ""
     revision: str = ""
+    memory_revision: str = ""
 
     @classmethod
     def of(cls, hold: Hold) -> Self:
-        return cls(placed=hold.placed, controller=hold.controller, revision=hold.revision)
+        return cls(
+            placed=hold.placed, controller=hold.controller, revision=hold.revision, memory_revision=hold.memory_revision
+        )
 
     def load(self) -> Hold:
-        return Hold(placed=self.placed, controller=self.controller, revision=self.revision)
+        return Hold(
+            placed=self.placed, controller=self.controller, revision=self.revision, memory_revision=self.memory_revision
+        )
 
 
 @dataclass(kw_only=True)

@@ -32,6 +32,7 @@ class Hold:
     placed: bool = False
     controller: str = ""  # the API path of the controller whose selector and pod template count
     revision: str = ""  # changes with that template, and when the workload is deleted and made again
+    memory_revision: str = ""  # the same, but only with the parts of the template that could alter a pod's memory
 
 
 @dataclass(frozen=True, slots=True)
