@@ -1,6 +1,8 @@
 """Every setting, declared once. Each is a flag, a WATCHDOG_ variable and a key of the config file, in that order."""
 
+import json
 import os
+import re
 from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +13,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from agent.common.errors import UserError, did_you_mean
 from agent.common.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
 from agent.declared.hooks import parse_command, parse_secret_url
+from agent.declared.selectors import Selector, parse_selector
 from agent.declared.words import parse_flag, parse_gpu_limit, parse_priority, parse_runtime
 from agent.host.entries import Entry
 from agent.kube.options import Options
@@ -22,6 +25,7 @@ ENV_PREFIX = "WATCHDOG_"
 SAFEGUARDS = ("dry_run", "respect_requests", "evictable_runtimes", "discover", "max_evictions", "friendly_fire_guard")
 # The keys whose value is text even where YAML would see a number: `cmdline: 3.10` is not 3.1.
 TEXT_KEYS = ("name", "cmdline", "executable", "model", "runtime", "stopcommand", "startcommand", "onevent")
+LLMKUBE_CLASSES = ",".join(f"llmkube-{priority}={priority}" for priority in reversed(Priority))
 
 
 def _text(value: object) -> str:
@@ -38,6 +42,37 @@ def _runtimes(value: object) -> tuple[str, ...]:
     text = " ".join(map(_text, value)) if isinstance(value, list | tuple) else _text(value)
     words = (word.strip("[]\"'") for word in text.replace(",", " ").split())
     return tuple(parse_runtime(word) for word in words if word)
+
+
+def _decoded(value: object) -> object:
+    """A list or a map reaches a variable as JSON."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            raise UserError(f"{value[:80]!r} is not valid JSON") from None
+    return value
+
+
+def _selectors(value: object) -> tuple[Selector, ...]:
+    value = _decoded(value)
+    texts = value if isinstance(value, list | tuple) else [value] if value != "" else []
+    return tuple(parse_selector(_text(text)) for text in texts)
+
+
+def _priority_classes(value: object) -> dict[str, Priority]:
+    value = _decoded(value)
+    if isinstance(value, dict):
+        value = [f"{name}={priority}" for name, priority in value.items()]
+    text = ",".join(map(_text, value)) if isinstance(value, list) else _text(value)
+    classes: dict[str, Priority] = {}
+    for pair in filter(str.strip, text.lower().split(",")):
+        if not (found := re.fullmatch(r"\s*([a-z0-9.-]+)\s*=(.*)", pair, re.DOTALL)):
+            raise UserError(f"{pair.strip()[:80]!r} is not NAME=PRIORITY, such as nightly=batch")
+        priority = parse_priority(found[2])
+        if classes.setdefault(found[1], priority) != priority:
+            raise UserError(f"{found[1]} is given two priorities")
+    return classes
 
 
 def _config_map(value: object) -> str:
@@ -188,6 +223,12 @@ class Settings(BaseSettings):
     node_name: str = _setting("", "this node's name; turns Kubernetes mode on")
     kubeconfig: str = _setting("", "the kubeconfig, if not $KUBECONFIG, ~/.kube/config or the pod's own account")
     namespace: str = _setting("", "manage only this namespace, not all")
+    manage: Annotated[tuple[Selector, ...], NoDecode, PlainValidator(_selectors)] = _setting(
+        (), "also manage the pods that match this label selector; give it again for another"
+    )
+    priority_classes: Annotated[dict[str, Priority], NoDecode, PlainValidator(_priority_classes)] = _setting(
+        LLMKUBE_CLASSES, "NAME=PRIORITY,...: the priority of a pod that has this PriorityClass and declares none"
+    )
     hold_namespace: str = _setting("", "where hold pods go, if not in the agent's own namespace")
     hold_image: str = _setting("", "an image with `sleep` for hold pods, in place of the Kubernetes pause image")
     hold_ttl: Seconds = _setting("1h", "ends a hold whose agent died", ge=5, le=2**31 - 1)

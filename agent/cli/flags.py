@@ -26,6 +26,7 @@ def add_settings(parser: argparse.ArgumentParser, only: Container[str] = Setting
         default = {True: "on", False: "off"}[field.default] if is_flag else field.default
         parser.add_argument(
             _flag(name),
+            action="append" if name == "manage" else "store",
             default=argparse.SUPPRESS,
             help=(f"{field.description} (default: {default})" if default else f"{field.description}").replace(
                 "%", "%%"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from agent.capacity.manifests import read_manifests
 from agent.capacity.qos.files import read_scene
 from agent.capacity.qos.findings import describe
-from agent.capacity.qos.orders import rank
+from agent.capacity.qos.orders import Rules, rank
 from agent.capacity.qos.subjects import Scene, Subject, key_of
 from agent.cli import sizing
 from agent.cli.flags import add_settings, load_settings
@@ -32,19 +32,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="the size of a node that cannot be read (default: 64Gi, or more if a workload needs it)",
     )
-    add_settings(parser, only=("evictable_runtimes",))
+    add_settings(parser, only=("evictable_runtimes", "manage", "priority_classes"))
     parser.add_argument("--strict", action="store_true", help="exit with 1 if there is any finding")
     add_output_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    policy = load_settings(args).policy()
+    settings = load_settings(args)
     if args.files:
         scene, place = read_scene(read_manifests(args.files), args.namespace or "default"), "the files"
         scene.subjects = [each for each in scene.subjects if args.node in (None, each.node)]
     else:
         scene, place = _read_cluster(args)
-    items = [item for neighbours in rank(scene, policy, args.node_memory) for item in describe(neighbours)]
+    rules = Rules(settings.policy(), settings.manage, settings.priority_classes)
+    items = [item for neighbours in rank(scene, rules, args.node_memory) for item in describe(neighbours)]
     sizing.print_answer(args, items, lambda items: show_qos(items, place), f"No pods in {printable(place)}.")
     return int(args.strict and any(item["findings"] for item in items))
 

@@ -4,7 +4,7 @@ from agent.common.errors import UserError
 from agent.common.quantity import MIB, parse_bytes
 from agent.policy.workload import Priority
 
-_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _RUNTIME_SPELLINGS = {"llama.cpp": "llamacpp", "llama-cpp": "llamacpp", "llama-server": "llamacpp"}
 
 
@@ -17,7 +17,7 @@ def parse_priority(value: object) -> Priority:
 
 def parse_flag(value: object) -> bool:
     try:
-        return _FLAGS[str(value).strip().lower()]
+        return FLAGS[str(value).strip().lower()]
     except KeyError:
         raise UserError(f"{value!r} is neither true nor false") from None
 

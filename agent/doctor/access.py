@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from agent.declared.pods import MANAGED_LABEL
 from agent.doctor.finding import Finding, Verdict
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
 from agent.kube.hold_pod import hold_pod
@@ -24,8 +23,8 @@ def check_access(api: Api, options: Options, may_act: bool) -> Iterator[Finding]
     has_crd = api.find(f"/apis/{SERVICES_VERSION}") is not None
     if has_crd:
         yield Finding("crd", Verdict.OK, f"InferenceServices are served as {SERVICES_VERSION}")
-    else:
-        fix = f"install LLMKube, or label pods {MANAGED_LABEL}=true, which needs no CRD"
+    elif not options.manage:
+        fix = "install LLMKube, or select pods with --manage, which needs no CRD"
         yield Finding("crd", Verdict.WARN, f"{SERVICES_VERSION} is not served, so no InferenceService is read", fix)
     rights = _rights(options, has_crd, may_act)
     if missing := [right for right in rights if not _is_allowed(api, right)]:

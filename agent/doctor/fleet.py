@@ -7,10 +7,12 @@ from agent.common.types import Json
 from agent.doctor.finding import Finding, Verdict
 from agent.doctor.gpus import check_gpus
 from agent.doctor.nodes import check_node
+from agent.doctor.unmanaged import check_unmanaged
 from agent.kube.agents import for_each_node
 from agent.kube.api import Api
 from agent.policy.config import Mode
 from agent.policy.snapshot import HOST, PODS
+from agent.report.unmanaged import largest_unmanaged
 
 MAX_NAMED = 3
 _IN_POD = "run `llmkube-watchdog doctor` in its pod with `kubectl exec`"
@@ -25,7 +27,8 @@ def check_fleet(api: Api, rows: list[Json]) -> list[Finding]:
             nodes[finding].append(row["node"] or row["pod"])
     shared = [replace(finding, message=f"{_some(names)}: {finding.message}") for finding, names in nodes.items()]
     unseen = Finding("rbac", Verdict.SKIPPED, "an agent's own permissions, mounts and holds", _IN_POD)
-    return [*sorted(shared, key=lambda finding: finding.check), unseen]
+    unmanaged = check_unmanaged(largest_unmanaged(row["status"] for row in rows if row["status"]))
+    return [*sorted(shared, key=lambda finding: finding.check), *unmanaged, unseen]
 
 
 def _check_agent(api: Api, row: Json) -> list[Finding]:
@@ -36,6 +39,7 @@ def _check_agent(api: Api, row: Json) -> list[Finding]:
     findings = findings or [Finding("agent", Verdict.OK, "it answers, and is ready")]
     if not any(workload["spared"] is None for workload in status["workloads"]) or len(status["workloads"]) < 2:
         findings.append(Finding("workloads", Verdict.WARN, "none that could be evicted", "see `status --node NODE`"))
+    findings += [Finding("workloads", Verdict.WARN, note, "see `status --node NODE`") for note in status["notes"]]
     limits = [
         (limit["total_bytes"], limit["critical_bytes"]) for limit in status["limits"] if limit["name"] in (HOST, PODS)
     ]

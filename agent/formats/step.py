@@ -9,7 +9,7 @@ from agent.formats.workload import StoredWorkload
 from agent.policy.decide import Decision, State, Step
 from agent.policy.outcome import Outcome, Result
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.snapshot import EntryMatches, Inventory, Snapshot
+from agent.policy.snapshot import EntryMatches, Inventory, Snapshot, UnmanagedPod
 
 
 @dataclass(kw_only=True)
@@ -33,6 +33,28 @@ class StoredEntry:
 
 
 @dataclass(kw_only=True)
+class StoredUnmanagedPod:
+    key: str
+    namespace: str
+    name: str
+    selector: str
+    resident_bytes: int
+
+    @classmethod
+    def of(cls, pod: UnmanagedPod) -> Self:
+        return cls(
+            key=pod.key,
+            namespace=pod.namespace,
+            name=pod.name,
+            selector=pod.selector,
+            resident_bytes=pod.resident_bytes,
+        )
+
+    def load(self) -> UnmanagedPod:
+        return UnmanagedPod(self.key, self.namespace, self.name, self.selector, self.resident_bytes)
+
+
+@dataclass(kw_only=True)
 class StoredInventory:
     workloads: list[StoredWorkload]
     stale: str
@@ -43,6 +65,7 @@ class StoredInventory:
     unconfirmed: tuple[str, ...]
     overtaken: tuple[str, ...] = ()
     entries: list[StoredEntry] = field(default_factory=list)
+    unmanaged: list[StoredUnmanagedPod] = field(default_factory=list)
 
     @classmethod
     def of(cls, inventory: Inventory) -> Self:
@@ -59,6 +82,7 @@ class StoredInventory:
                 StoredEntry(name=entry.name, group=entry.group, workloads=entry.workloads)
                 for entry in inventory.entries
             ],
+            unmanaged=[StoredUnmanagedPod.of(pod) for pod in inventory.unmanaged],
         )
 
     def load(self) -> Inventory:
@@ -72,6 +96,7 @@ class StoredInventory:
             unconfirmed=self.unconfirmed,
             overtaken=self.overtaken,
             entries=tuple(EntryMatches(entry.name, entry.group, entry.workloads) for entry in self.entries),
+            unmanaged=tuple(pod.load() for pod in self.unmanaged),
         )
 
 

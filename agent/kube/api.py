@@ -11,6 +11,7 @@ import urllib3
 from agent.common.errors import UserError
 from agent.common.types import Json
 from agent.kube.client import Configuration, RESTClientObject, config
+from agent.kube.tls import verify_like_kubectl
 
 T = TypeVar("T")
 
@@ -93,7 +94,9 @@ class Api:
         settings.connection_pool_maxsize = self._connections
         self.server: str = settings.host.rstrip("/")
         self._settings = settings
-        self._pool: urllib3.PoolManager = RESTClientObject(settings).pool_manager
+        pool: urllib3.PoolManager = RESTClientObject(settings).pool_manager
+        verify_like_kubectl(pool)
+        self._pool = pool
 
     def delete(self, where: str, uid: str) -> None:
         """That very object, if it is still there."""

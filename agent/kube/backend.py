@@ -10,12 +10,13 @@ from agent.kube.events import Events
 from agent.kube.evict import evict
 from agent.kube.hold_keeper import HoldKeeper
 from agent.kube.holds import Holds
+from agent.kube.node_pods import node_pod_cache
 from agent.kube.objects import services_in
 from agent.kube.options import Options
 from agent.kube.services import MAX_WATCHES
 from agent.kube.victims import Victims
 from agent.kube.wanted_conditions import of_node
-from agent.kube.workloads import Workloads, node_pod_cache
+from agent.kube.workloads import Workloads
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block
@@ -42,8 +43,8 @@ class KubeBackend:
             self._caches.append(node_pod_cache(api, options, options.hold_namespace, on_change))
         self._holds = Holds(api, self._caches[-1], options, clock)
         self._keeper = HoldKeeper(api, self._holds, self._workloads.services, options, clock)
-        self._conditions = PodConditions(api, self._workloads, self._holds, options, clock)
-        self._events = Events(api, self._workloads.services, options.node_name)
+        self._conditions = PodConditions(api, self._workloads, self._holds, self._keeper.evicted, options, clock)
+        self._events = Events(api, self._workloads, options.node_name)
         self._victims = Victims(api, self._workloads, options, policy, clock)
         self._readiness = Job("eviction connection", self._stay_ready)
         for cache in self._caches:

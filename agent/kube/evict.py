@@ -7,9 +7,9 @@ import structlog
 
 from agent.common.jobs import Clock
 from agent.common.types import Json
-from agent.declared.pods import is_managed
 from agent.kube import controllers, replacements
 from agent.kube.api import Api, ApiError
+from agent.kube.controllers import Lineage
 from agent.kube.holds import Holds
 from agent.kube.objects import is_running, service_of_pod, uid
 from agent.kube.workloads import Workloads
@@ -41,10 +41,10 @@ def evict(
     """A hold that turns out to be needless is removed by the hold keeper, so that the next choice does not wait."""
     hold = Hold()
     try:
-        pod, service = _read_again(api, workloads, attempt.victim)
+        pod, service, lineage = _read_again(api, workloads, attempt.victim)
         read_at = clock()
         if block:
-            hold = _place_hold(api, holds, block, attempt, pod, service)
+            hold = _place_hold(api, holds, block, attempt, service, lineage)
         if clock() - read_at > POLICY_FRESH_SECONDS:
             _read_again(api, workloads, attempt.victim)
         if not is_still_needed():
@@ -62,32 +62,47 @@ def evict(
     return Outcome(attempt.id, Result.ACCEPTED, hold=hold)
 
 
-def _read_again(api: Api, workloads: Workloads, victim: Workload) -> tuple[Json, Json | None]:
+def _read_again(api: Api, workloads: Workloads, victim: Workload) -> tuple[Json, Json | None, Lineage | None]:
     """A watch can hang without a sound, and the victim may have become protected since."""
     pod = workloads.read(api, victim.key)
-    if not pod or not is_running(pod) or not is_managed(pod):
+    if not pod or not is_running(pod) or not workloads.is_managed(pod):
         raise _Stop(Result.CANCELLED, "it is gone, going or no longer managed")
     key = service_of_pod(pod)
     service = workloads.services.read(api, key) if key else None
+    lineage = _read_lineage(api, workloads, pod)
     now = workloads.describe(pod, service)[0]
     if not now.policy_known:
         raise _Stop(Result.DENIED, "its InferenceService does not exist")
     was = (victim.priority, victim.runtime, victim.gpu_limit_bytes)
     if now.protected or (now.priority, now.runtime or victim.runtime, now.gpu_limit_bytes) != was:
         raise _Stop(Result.CANCELLED, "its policy has changed")
-    return pod, service
+    return pod, service, lineage
 
 
-def _place_hold(api: Api, holds: Holds, block: Block, attempt: Attempt, pod: Json, service: Json | None) -> Hold:
+def _read_lineage(api: Api, workloads: Workloads, pod: Json) -> Lineage | None:
+    """The controller may carry protection, so an outage puts the eviction off. A lack of permission would for ever."""
+    try:
+        return workloads.owners.read(api, pod)
+    except ApiError as error:
+        if error.is_outage:
+            raise
+        log.warning("controller_unreadable", message=str(error))
+        return None
+
+
+def _place_hold(
+    api: Api, holds: Holds, block: Block, attempt: Attempt, service: Json | None, lineage: Lineage | None
+) -> Hold:
     """A hold that cannot be placed does not stop the eviction."""
     hold, controller = Hold(), None
-    try:
-        found = controllers.lineage(api, pod)
-        controller = found.controller
-        hold = Hold(False, found.path, controllers.revision(service, controller))
-    except ApiError as error:
-        log.warning("controller_unreadable", message=str(error))
-    if not (selector := controllers.selector(service_of_pod(pod), controller)):
+    if lineage:
+        controller = lineage.controller
+        hold = Hold(
+            controller=lineage.path,
+            revision=controllers.template_revision(service, controller),
+            memory_revision=controllers.memory_revision(service, controller),
+        )
+    if not (selector := controllers.selector(attempt.victim, controller)):
         return hold
     try:
         holds.place(api, replace(block, hold=hold), attempt, selector)

@@ -10,6 +10,7 @@ from agent.kube.objects import service_of_workload, uid
 from agent.kube.options import Options
 from agent.kube.services import Services
 from agent.policy.ledger import Block, Eviction
+from agent.policy.outcome import Hold
 from agent.policy.workload import Workload
 
 # More than one, because a controller takes a moment to make the replacement.
@@ -27,6 +28,7 @@ class EvictedWorkloads:
         self._due: dict[str, float] = {}
         self._checks_with_nobody_waiting: dict[str, int] = {}
         self.ended: frozenset[str] = frozenset()
+        self.replacements: dict[str, str] = {}  # what each waits for, in words
 
     @property
     def unwanted(self) -> list[str]:
@@ -37,6 +39,7 @@ class EvictedWorkloads:
 
     def keep_only(self, ids: Set[str]) -> None:
         self.ended &= ids
+        self.replacements = {key: words for key, words in self.replacements.items() if key in ids}
         self._due = {key: at for key, at in self._due.items() if key in ids}
         self._checks_with_nobody_waiting = {
             key: checks for key, checks in self._checks_with_nobody_waiting.items() if key in ids
@@ -52,17 +55,26 @@ class EvictedWorkloads:
         key = service_of_workload(entry.victim)
         service = self._services.read(self._api, key) if key else None
         controller = self._api.find(entry.hold.controller) if entry.hold.controller else None
-        if (key and not service) or entry.hold.revision not in ("", controllers.revision(service, controller)):
+        is_gone = (key and not service) or controllers.is_finished_job(controller)
+        if is_gone or _has_changed(entry.hold, service, controller):
             self.end(entry.id)
         elif is_blocked:
-            selector = controllers.selector(key, controller)
-            is_wanted = selector and self._is_anyone_waiting(entry.victim, selector)
+            selector = controllers.selector(entry.victim, controller)
+            pending = replacements.pending(self._api, entry.victim.namespace, selector) if selector else []
+            self.replacements = self.replacements | {entry.id: replacements.explain(pending)}
+            is_wanted = selector and self._is_anyone_waiting(entry.victim, pending)
             checks = 0 if is_wanted else self._checks_with_nobody_waiting.get(entry.id, 0) + 1
             self._checks_with_nobody_waiting = self._checks_with_nobody_waiting | {entry.id: checks}
 
-    def _is_anyone_waiting(self, victim: Workload, selector: Json) -> bool:
+    def _is_anyone_waiting(self, victim: Workload, pending: list[Json]) -> bool:
         """Some controllers make no replacement until the victim has gone."""
-        if replacements.waiting(self._api, victim.namespace, selector, resourceVersion="0"):
+        if any(not pod["spec"].get("nodeName") for pod in pending):
             return True
         pod = self._api.find(path("v1", "pods", victim.namespace, victim.instance))
         return pod is not None and uid(pod) == victim.key
+
+
+def _has_changed(hold: Hold, service: Json | None, controller: Json | None) -> bool:
+    if hold.memory_revision:
+        return hold.memory_revision != controllers.memory_revision(service, controller)
+    return hold.revision not in ("", controllers.template_revision(service, controller))

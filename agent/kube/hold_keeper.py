@@ -84,4 +84,4 @@ class HoldKeeper:
             return selector_of(pods[0])
         service = service_of_workload(entry.victim)
         controller = self._api.find(entry.hold.controller) if entry.hold.controller and not service else None
-        return controllers.selector(service, controller)
+        return controllers.selector(entry.victim, controller)

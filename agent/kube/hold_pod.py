@@ -1,6 +1,7 @@
 """The hold: a tiny pod on this node whose anti-affinity keeps one workload away. It also carries the block's record."""
 
 import math
+import re
 from dataclasses import replace
 
 from agent.common.text import digest
@@ -12,7 +13,14 @@ from agent.kube.options import Options
 from agent.policy.ledger import Attempt, Block, Ledger
 
 WORKLOAD_LABEL = PREFIX + "workload"
+NAME_LABEL = PREFIX + "blocks"
+NAMESPACE_LABEL = PREFIX + "blocks-namespace"
 RECORD_ANNOTATION = PREFIX + "eviction"
+# Cluster Autoscaler keeps a node for a pod whose controller it does not know. These have it pass a hold over.
+AUTOSCALER_ANNOTATIONS = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+    "cluster-autoscaler.kubernetes.io/daemonset-pod": "true",
+}
 TOPOLOGY_KEY = "kubernetes.io/hostname"
 PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 NOBODY = 65532
@@ -40,9 +48,14 @@ def hold_pod(
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
-            "name": f"llmkube-hold-{digest(victim.key)}-{generation}",
-            "labels": {HOLD_LABEL: "true", WORKLOAD_LABEL: digest(victim.group)},
-            "annotations": {RECORD_ANNOTATION: record},
+            "name": f"llmkube-hold-{_as_name(victim.title)}-{digest(victim.key)[:8]}-{generation}",
+            "labels": {
+                HOLD_LABEL: "true",
+                WORKLOAD_LABEL: digest(victim.group),
+                NAME_LABEL: _as_label_value(victim.name),
+                NAMESPACE_LABEL: victim.namespace,
+            },
+            "annotations": {RECORD_ANNOTATION: record} | AUTOSCALER_ANNOTATIONS,
             "ownerReferences": [owner] if owner else [],
         },
         "spec": {
@@ -63,6 +76,15 @@ def hold_pod(
             "containers": [container],
         },
     }
+
+
+def _as_name(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:128].strip("-")
+
+
+def _as_label_value(text: str) -> str:
+    """A custom resource's name can be longer than a label, and hold more."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[:63].strip("-_.")
 
 
 def is_hold(pod: Json) -> bool:

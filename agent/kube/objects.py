@@ -29,6 +29,11 @@ class ServiceKey(NamedTuple):
     def group(self) -> str:
         return f"{_SERVICE_GROUP}/{self.namespace}/{self.name}"
 
+    @property
+    def multi_node_group(self) -> str:
+        """That of a service whose pods are pinned to several nodes."""
+        return f"{self.group}/multi-node"
+
 
 def service_of_pod(pod: Json) -> ServiceKey | None:
     return ServiceKey(pod["metadata"]["namespace"], name) if (name := service_name(pod)) else None
@@ -36,7 +41,7 @@ def service_of_pod(pod: Json) -> ServiceKey | None:
 
 def service_of_workload(workload: Workload) -> ServiceKey | None:
     key = ServiceKey(workload.namespace, workload.name)
-    return key if workload.group == key.group else None
+    return key if workload.group in (key.group, key.multi_node_group) else None
 
 
 def services_in(ledger: Ledger) -> frozenset[ServiceKey]:
@@ -82,6 +87,11 @@ def selector_text(selector: Json) -> str:
     for term in selector.get("matchExpressions") or ():
         terms.append(_OPERATORS[term["operator"]].format(key=term["key"], values=",".join(term.get("values") or ())))
     return ",".join(terms)
+
+
+def on_node(name: str) -> str:
+    """A field selector. No name gives the pods that have no node yet."""
+    return "spec.nodeName=" + name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
 
 
 def parse_time(text: str) -> float:

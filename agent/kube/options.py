@@ -1,6 +1,10 @@
 """The settings of Kubernetes mode. `agent.settings` declares and explains them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from agent.declared.selectors import Selector
+from agent.policy.workload import Priority
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -8,6 +12,8 @@ class Options:
     node_name: str
     kubeconfig: str
     namespace: str
+    manage: tuple[Selector, ...]
+    priority_classes: Mapping[str, Priority]
     hold_namespace: str
     hold_image: str
     hold_ttl: float

@@ -3,17 +3,45 @@
 from agent.common.types import Json
 from agent.declared.pods import controller_reference
 from agent.kube.api import Api, ApiError, path
-from agent.kube.objects import condition, is_terminating, phase, pod_path, selector_text, uid
+from agent.kube.objects import condition, is_terminating, on_node, phase, pod_path, selector_text, uid
 
 # These make a new pod at no cost. A Job would count the loss as a failure.
-_RECREATE_FREELY = ("ReplicaSet", "StatefulSet", "ReplicationController")
+_RECREATE_FREELY = (
+    ("apps", "ReplicaSet"),
+    ("apps", "StatefulSet"),
+    ("", "ReplicationController"),
+    ("kubeai.org", "Model"),
+    ("ray.io", "RayCluster"),
+)
+MAX_VERDICT_LENGTH = 400
 
 
-def waiting(api: Api, namespace: str, selector: Json, **query: str) -> list[Json]:
-    """The server leaves out the replicas that have a node, of which there may be thousands."""
-    query |= {"labelSelector": selector_text(selector), "fieldSelector": "spec.nodeName="}
-    pods = api.items(path("v1", "pods", namespace), **query)
-    return [pod for pod in pods if phase(pod) == "Pending" and not is_terminating(pod)]
+def pending(api: Api, namespace: str, selector: Json) -> list[Json]:
+    """From the server's cache, which leaves out the replicas that run, of which there may be thousands."""
+    query = {"labelSelector": selector_text(selector), "fieldSelector": "status.phase=Pending", "resourceVersion": "0"}
+    return [pod for pod in api.items(path("v1", "pods", namespace), **query) if not is_terminating(pod)]
+
+
+def explain(pods: list[Json]) -> str:
+    """What one of these Pending pods waits for. Empty if there is none."""
+    if not pods:
+        return ""
+    pod = min(pods, key=lambda pod: (bool(pod["spec"].get("nodeName")), pod["metadata"]["name"]))
+    if node := pod["spec"].get("nodeName"):
+        state = f"has yet to start on {node}"
+    else:
+        state = f"has no node: {scheduler_verdict(pod)[:MAX_VERDICT_LENGTH] or 'it has not been tried yet'}"
+    volumes = [volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes") or ()]
+    claims = ", ".join(claim["claimName"] for claim in volumes if claim)
+    needs = (
+        claims and f". It needs the volume claim {claims}, and a local or ReadWriteOnce volume can tie it to one node"
+    )
+    return f"Its replacement {pod['metadata']['name']} {state}{needs}"
+
+
+def scheduler_verdict(pod: Json) -> str:
+    """The first sentence. The rest is about preemption."""
+    return str(condition(pod, "PodScheduled").get("message", "")).partition(". ")[0].rstrip(".")
 
 
 def evict(api: Api, pod: Json, options: Json) -> None:
@@ -23,18 +51,24 @@ def evict(api: Api, pod: Json, options: Json) -> None:
 
 
 def wake(api: Api, namespace: str, selector: Json) -> None:
-    """The scheduler does not retry them for five minutes after a hold goes (Kubernetes issue 134393).
+    """The scheduler does not retry them for five minutes after a hold goes (Kubernetes issue 134393)."""
+    query = {"labelSelector": selector_text(selector), "fieldSelector": on_node("")}
+    for pod in api.items(path("v1", "pods", namespace), **query):
+        verdict = scheduler_verdict(pod)
+        if not verdict or "affinity" in verdict:
+            renew(api, pod)
 
-    It places a new pod at once, so have the controller make one.
-    """
-    for pod in waiting(api, namespace, selector):
-        verdict = condition(pod, "PodScheduled").get("message")
-        was_held = not verdict or "affinity" in verdict
-        if was_held and (controller_reference(pod) or {}).get("kind") in _RECREATE_FREELY:
-            try:
-                # The resourceVersion spares a pod that has been bound since. That conflict is raised, and retried.
-                version = pod["metadata"]["resourceVersion"]
-                evict(api, pod, {"preconditions": {"uid": uid(pod), "resourceVersion": version}})
-            except ApiError as error:
-                if error.status != 404:
-                    raise
+
+def renew(api: Api, pod: Json) -> bool:
+    """Has the controller of a pod with no node make another, which the scheduler tries at once. Whether it did."""
+    owner = controller_reference(pod)
+    is_free = owner and (owner["apiVersion"].rpartition("/")[0], owner["kind"]) in _RECREATE_FREELY
+    if not is_free or phase(pod) != "Pending" or is_terminating(pod):
+        return False
+    try:
+        # The resourceVersion spares a pod that has been bound since. That conflict is raised, and retried.
+        evict(api, pod, {"preconditions": {"uid": uid(pod), "resourceVersion": pod["metadata"]["resourceVersion"]}})
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    return True

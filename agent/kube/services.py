@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from agent.common.jobs import Clock, Job
 from agent.common.types import Json
+from agent.declared.pod_policy import our_metadata
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
 from agent.kube.objects import ServiceKey
 from agent.kube.watch_cache import WatchCache
@@ -82,7 +83,7 @@ class Services:
 
 
 def _slim(service: Json) -> Json:
-    service["metadata"].pop("annotations", None)
+    service["metadata"] |= our_metadata(service)
     spec = service.get("spec") or {}
     return service | {
         "spec": {key: spec.get(key) for key in ("priority", "evictionProtection", "runtime", "gpuSharing")}

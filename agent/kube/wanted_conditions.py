@@ -1,8 +1,11 @@
 """What the MemoryPressure condition should say."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from agent.common.types import Json
+from agent.kube.objects import format_time
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Block
@@ -11,6 +14,9 @@ from agent.report.explain import explain_gpu, explain_level, explain_wait
 
 TYPE = "MemoryPressure"
 REASONS_BEST_FIRST = ("Normal", "NoReading", "Warning", "Critical", "Evicted")
+MAX_NAMED_NODES = 4
+_OTHERS = ". Other nodes that are not Normal: "
+_FIRST_NODE = re.compile(r"(?:Node|Pod \S+ was evicted from node) ([^\s:;]+)")
 
 
 class Condition(NamedTuple):
@@ -34,15 +40,43 @@ def of_node(node: str, step: Step, policy: Policy) -> Condition:
     return Condition(str(pressure.level > Level.NORMAL), pressure.level.title, message)
 
 
-def of_block(node: str, block: Block) -> Condition:
+def of_block(node: str, block: Block, replacement: str) -> Condition:
+    """`replacement` says what the pod that would take the victim's place waits for, if there is one."""
     gpu = explain_gpu(block.limit)
     cause = f" to free memory{gpu}" if gpu else ""
     message = (
         f"Pod {block.victim.instance} was evicted from node {node}{cause}; its block waits for {explain_wait(block)}"
     )
-    return Condition("True", "Evicted", message)
+    return Condition("True", "Evicted", f"{message}. {replacement}" if replacement else message)
 
 
 def worst(conditions: Iterable[Condition]) -> Condition:
-    """Of a service's pods and holds on all nodes. Every agent that sees the same ones picks the same one."""
+    """Every agent that sees the same ones picks the same one."""
     return max((one for one in conditions if one.severity), key=lambda one: (one.severity, one), default=CALM)
+
+
+def of_service(by_node: Mapping[str, Condition]) -> Condition:
+    """The worst node's, with the names of the next worst."""
+    strained = [node for node in by_node if by_node[node].severity]
+    if not strained:
+        return CALM
+    strained.sort(key=lambda node: (by_node[node].severity, by_node[node]), reverse=True)
+    first, others = by_node[strained[0]], ", ".join(sorted(strained[1:MAX_NAMED_NODES]))
+    return first._replace(message=first.message + _OTHERS + others) if others else first
+
+
+def nodes_named(shown: Condition) -> list[str]:
+    """By `of_service`. Empty for a condition that someone else wrote."""
+    if not (first := _FIRST_NODE.match(shown.message)):
+        return []
+    others = shown.message.partition(_OTHERS)[2]
+    return [first[1], *filter(None, others.split(", "))][:MAX_NAMED_NODES]
+
+
+def parse(shown: Json) -> Condition:
+    return Condition(*(shown.get(field, "") for field in Condition._fields))
+
+
+def updated(shown: Json, wanted: Condition, now: float) -> Json:
+    since = shown.get("lastTransitionTime") if shown.get("status") == wanted.status else None
+    return {"type": TYPE, **wanted._asdict(), "lastTransitionTime": since or format_time(now)}

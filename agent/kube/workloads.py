@@ -1,23 +1,26 @@
 """This node's managed pods, as workloads."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from agent.common.jobs import Clock, Job
 from agent.common.types import Json
-from agent.declared.pods import HOLD_LABEL, PREFIX, controller_reference, is_managed, labels, with_policy
+from agent.declared import stacks
+from agent.declared.pod_policy import with_policy
+from agent.declared.pods import HOLD_LABEL, MULTI_NODE_LABEL, PREFIX, controller_reference, is_managed, labels
 from agent.declared.resources import memory_request_bytes, qos_class
-from agent.kube.api import Api, ApiError, for_each, path
-from agent.kube.controllers import lineage
+from agent.kube.api import Api
+from agent.kube.node_pods import node_pod_cache
 from agent.kube.objects import ServiceKey, condition, is_terminating, parse_time, phase, pod_path, service_of_pod, uid
 from agent.kube.options import Options
+from agent.kube.owners import Owner, Owners
 from agent.kube.services import Services
-from agent.kube.watch_cache import WatchCache
-from agent.policy.snapshot import Inventory
+from agent.policy.snapshot import Inventory, UnmanagedPod
 from agent.policy.workload import Workload
 
-_CONTAINER_KEYS = ("name", "image", "command", "args", "resources", "restartPolicy", "allocatedResources")
-Top = tuple[str, str]  # the kind and name of a top-level controller
+# A controller is read again before each eviction, so this only bounds how long `status` can be behind.
+REFRESHES_PER_OWNER_READ = 5
+_IN_A_GROUP = "it is one of a group that restarts as a whole, so it is evicted only with {permission}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,18 +32,21 @@ class _Built:
 
 class Workloads:
     def __init__(self, api: Api, options: Options, on_change: Callable[[], None], clock: Clock) -> None:
-        self._api = api
         self._options = options
         self._on_change = on_change
-        self._tops: dict[str, Top | None] = {}  # by the UID of a pod's own controller; None if the lookup failed
         self._built: dict[str, _Built] = {}
+        self._unmanaged: dict[str, tuple[Json, UnmanagedPod]] = {}
         self.also_wanted: frozenset[ServiceKey] = frozenset()
         self.services = Services(api, options.refresh_seconds, on_change, clock)
+        self.owners = Owners(api, REFRESHES_PER_OWNER_READ * options.refresh_seconds, on_change, clock)
         self.job = Job("policy reader", self._read_policies)
         self.pods = node_pod_cache(api, options, options.namespace, self._pods_changed)
 
+    def is_managed(self, pod: Json) -> bool:
+        return is_managed(pod, self._options.manage)
+
     def managed_pods(self) -> list[Json]:
-        return [pod for pod in self.pods.objects.values() if is_managed(pod)]
+        return list(filter(self.is_managed, self.pods.objects.values()))
 
     def read(self, api: Api, key: str) -> Json | None:
         """From the server, now. None if it is gone, or another pod has its name."""
@@ -52,23 +58,25 @@ class Workloads:
 
     def inventory(self) -> Inventory:
         # A terminating pod counts in any phase: its memory-backed volumes outlast its containers.
-        pods = [pod for pod in self.managed_pods() if phase(pod) == "Running" or is_terminating(pod)]
+        present = [pod for pod in self.pods.objects.values() if phase(pod) == "Running" or is_terminating(pod)]
+        pods = list(filter(self.is_managed, present))
         self._built = {uid(pod): self._build(pod) for pod in pods}
+        others = [pod for pod in present if uid(pod) not in self._built and HOLD_LABEL not in labels(pod)]
+        self._unmanaged = {uid(pod): (pod, self._as_unmanaged(pod)) for pod in others}
         stale = self.pods.failure and f"this node's pods cannot be watched: {self.pods.failure}"
         # Not yet read is not the same as unreadable: the choice must not move on past such a pod.
         if not stale and not all(map(self._has_been_read, pods)):
             stale = "the policy of a new pod has not been read yet"
-        notes = tuple(note for built in self._built.values() for note in built.notes)
-        return Inventory(tuple(built.workload for built in self._built.values()), stale, notes)
+        return Inventory(
+            workloads=tuple(built.workload for built in self._built.values()),
+            stale=stale,
+            notes=tuple(note for built in self._built.values() for note in built.notes),
+            unmanaged=tuple(unmanaged for _, unmanaged in self._unmanaged.values()),
+        )
 
     def describe(self, pod: Json, service: Json | None) -> tuple[Workload, list[str]]:
-        metadata, key, owner = pod["metadata"], service_of_pod(pod), controller_reference(pod)
-        name, group = metadata["name"], ""
-        if key:
-            name, group = key.name, key.group
-        elif owner:
-            kind, name = self._tops.get(owner["uid"]) or (owner["kind"], owner["name"])
-            group = f"{kind}/{metadata['namespace']}/{name}"
+        metadata, key, owner = pod["metadata"], service_of_pod(pod), self.owners.get(pod)
+        name, group = _identity(pod, owner)
         workload = Workload(
             key=uid(pod),
             name=name,
@@ -81,22 +89,34 @@ class Workloads:
             request_bytes=memory_request_bytes(pod),
             qos_class=qos_class(pod),
         )
-        workload, notes = with_policy(workload, pod, service)
+        controller, classes = owner.controller if owner else None, self._options.priority_classes
+        workload, notes = with_policy(workload, pod, service=service, controller=controller, priority_classes=classes)
         if key and not service and self.services.is_known(key):
             notes.append(f"its InferenceService cannot be read, so it is not evicted: {self.services.failure(key)}")
+        if workload.protected and stacks.restarts_as_a_group(pod):
+            permission = "spec.evictionProtection: false" if key else f'{PREFIX}eviction-protection: "false"'
+            notes.append(_IN_A_GROUP.format(permission=permission))
+        if owner and not workload.protected:
+            notes += owner.cautions
         return workload, [f"pod {metadata['namespace']}/{metadata['name']}: {note}" for note in notes]
 
     def _build(self, pod: Json) -> _Built:
-        key, owner = service_of_pod(pod), controller_reference(pod)
+        key = service_of_pod(pod)
         service = self.services.get(key) if key else None
-        sources = (pod, service, self._tops.get(owner["uid"]) if owner else None, key and self.services.is_known(key))
+        sources = (pod, service, self.owners.get(pod), key and self.services.is_known(key))
         built = self._built.get(uid(pod))
         return built if built and built.sources == sources else _Built(sources, *self.describe(pod, service))
 
+    def _as_unmanaged(self, pod: Json) -> UnmanagedPod:
+        if (known := self._unmanaged.get(uid(pod))) and known[0] is pod:
+            return known[1]
+        metadata = pod["metadata"]
+        return UnmanagedPod(uid(pod), metadata["namespace"], metadata["name"], stacks.suggested_selector(pod))
+
     def _has_been_read(self, pod: Json) -> bool:
-        if key := service_of_pod(pod):
-            return self.services.is_known(key)
-        return not (owner := controller_reference(pod)) or owner["uid"] in self._tops
+        if (key := service_of_pod(pod)) and not self.services.is_known(key):
+            return False
+        return not controller_reference(pod) or self.owners.get(pod) is not None
 
     def _pods_changed(self) -> None:
         self.job.wake()
@@ -106,54 +126,16 @@ class Workloads:
         """Pending pods too, so that the answers are there by the time that they run."""
         pods = self.managed_pods()
         self.services.keep({key for pod in pods if (key := service_of_pod(pod))} | self.also_wanted)
-        owned = {owner["uid"]: pod for pod in pods if not service_of_pod(pod) and (owner := controller_reference(pod))}
-        self._tops = {key: top for key, top in self._tops.items() if key in owned}
-        try:
-            for_each((pair for pair in owned.items() if not self._tops.get(pair[0])), self._look_up)
-        except ApiError:
-            # The name is all that is missing, and the pod's own controller lends one until the lookup works.
-            self._tops = dict.fromkeys(owned) | self._tops
-            self._on_change()
+        self.owners.keep(pods)
         return self._options.refresh_seconds / 4
 
-    def _look_up(self, owned: tuple[str, Json]) -> None:
-        found = lineage(self._api, owned[1])
-        self._tops[owned[0]] = (found.kind, found.name)
-        self._on_change()
 
-
-def node_pod_cache(api: Api, options: Options, namespace: str, on_change: Callable[[], None]) -> WatchCache:
-    """This node's managed pods and holds in one namespace, or in all."""
-    node = options.node_name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
-    return WatchCache(
-        api,
-        f"pods in {namespace or 'all namespaces'}",
-        path("v1", "pods", namespace),
-        {"fieldSelector": f"spec.nodeName={node}"},
-        watch_seconds=options.refresh_seconds,
-        on_change=on_change,
-        keep=_slim,
-    )
-
-
-def _slim(pod: Json) -> Json | None:
-    if HOLD_LABEL in labels(pod):
-        return pod
-    if not is_managed(pod):
-        return None
-    metadata, spec, status = pod["metadata"], pod["spec"], pod.setdefault("status", {})
-    annotations = metadata.get("annotations") or {}
-    prefixes = (PREFIX, "kubernetes.io/config.")
-    metadata["annotations"] = {key: value for key, value in annotations.items() if key.lower().startswith(prefixes)}
-    for bulk in ("volumes", "affinity", "tolerations", "securityContext"):
-        spec.pop(bulk, None)
-    for part, keys in (
-        (spec, ("containers", "initContainers")),
-        (status, ("containerStatuses", "initContainerStatuses")),
-    ):
-        part |= {key: _slim_containers(part[key]) for key in keys if key in part}
-    return pod
-
-
-def _slim_containers(containers: Iterable[Json]) -> list[Json]:
-    return [{key: container[key] for key in _CONTAINER_KEYS if key in container} for container in containers]
+def _identity(pod: Json, owner: Owner | None) -> tuple[str, str]:
+    """The workload's name and its group."""
+    if key := service_of_pod(pod):
+        return key.name, key.multi_node_group if MULTI_NODE_LABEL in labels(pod) else key.group
+    if not (top := owner.top if owner else controller_reference(pod)):
+        return pod["metadata"]["name"], ""
+    # Other projects have a kind of this name too, and the plain one stands for LLMKube's.
+    kind = "OtherInferenceService" if top["kind"] == "InferenceService" else top["kind"]
+    return stacks.identity(pod) or (top["name"], f"{kind}/{pod['metadata']['namespace']}/{top['name']}")

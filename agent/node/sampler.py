@@ -13,6 +13,7 @@ from agent.node.gpu.gpus import Gpus
 from agent.node.host_memory import HostMemory
 from agent.node.shared_cgroups import SharedCgroups
 from agent.node.stall import read_stall
+from agent.node.unmanaged import UnmanagedSizes
 from agent.policy.config import Policy
 from agent.policy.level import THRASHING_STALL
 from agent.policy.snapshot import Inventory, Limit, Memory, Snapshot
@@ -36,6 +37,7 @@ class Sampler:
         self._stall_path = f"{proc_root}/pressure/memory"
         self._cgroups = cgroups
         self._shared = SharedCgroups(cgroups)
+        self._unmanaged = UnmanagedSizes(cgroups, clock)
         self._gpus = gpus
         self._sizer = sizer
         self._policy = policy
@@ -67,6 +69,7 @@ class Sampler:
     def sample(self, inventory: Inventory, blocked: Iterable[Workload] = ()) -> Snapshot:
         """A `blocked` workload still counts as sharing its cgroup, since it is there that it has to fit again."""
         workloads, blind = self._sizer.measure(inventory.workloads)
+        unmanaged = self._unmanaged.largest(inventory.unmanaged)
         self._shared.find((*workloads, *blocked))
         # Memory comes last: a victim that is gone must never be paired with a reading from before it went.
         memory = self.poll()
@@ -79,7 +82,7 @@ class Sampler:
             memory = with_gpu_limits(replace(memory, gpus=gpus), self._policy)
         outsiders_bytes = sum(gpu.outsiders_host_bytes for gpu in memory.gpus)
         workloads = credit_device_memory(workloads, memory.unexplained_bytes - parked, outsiders_bytes)
-        inventory = replace(inventory, workloads=workloads)
+        inventory = replace(inventory, workloads=workloads, unmanaged=unmanaged)
         return Snapshot(self._clock(), memory, inventory, blind, self._stalled(workloads, memory), parked)
 
     def _with_rate(self, limit: Limit, now: float) -> Limit:

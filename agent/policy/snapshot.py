@@ -82,6 +82,17 @@ class EntryMatches:
 
 
 @dataclass(frozen=True, slots=True)
+class UnmanagedPod:
+    """No rule looks at these. They are for the operator who wonders why the guard holds fire."""
+
+    key: str
+    namespace: str
+    name: str
+    selector: str  # one for `--manage` that would take it in; empty if none would
+    resident_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Inventory:
     """What the backend knows, without asking anyone."""
 
@@ -89,6 +100,7 @@ class Inventory:
     stale: str = ""  # why it cannot be trusted
     notes: tuple[str, ...] = ()  # what users declared and could not be understood
     entries: tuple[EntryMatches, ...] = ()
+    unmanaged: tuple[UnmanagedPod, ...] = ()  # once sampled, only the largest
     found: Ledger = field(default_factory=Ledger)  # the evictions that this node's holds and pods bear witness to
     # The rest are ids in the ledger.
     ended: tuple[str, ...] = ()  # its workload was deleted or changed, or a user lifted its block

@@ -14,7 +14,7 @@ from agent.policy.level import Level, critical_bytes, deciding_limit, level_of, 
 from agent.policy.outcome import Result
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.selector import Choice, eviction_order, has_evictable_runtime, is_within_request, why_nobody
-from agent.policy.snapshot import HOST, Limit
+from agent.policy.snapshot import HOST, Limit, UnmanagedPod
 from agent.policy.trigger import Shortage, shortages
 from agent.policy.usage import may_hold
 from agent.policy.workload import Role, Workload
@@ -53,6 +53,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
             "in_use_bytes": share and share.in_use_bytes,
         },
         "workloads": [_workload(workload, limit_name, step, policy) for workload in ranked],
+        "unmanaged": [unmanaged_status(pod) for pod in snapshot.inventory.unmanaged],
         "blocks": [_block(block, snapshot.at) for block in step.state.ledger.blocks],
         "at_critical": _at_critical(step, limit, policy),
     }
@@ -81,6 +82,15 @@ def gpu_status(gpu: Gpu) -> Document:
         "unknown": gpu.failure or None,
         "lacks_access": gpu.lacks_access,
         "outsiders": [{"pid": other.pid, "name": other.name, "bytes": other.gpu_bytes} for other in gpu.outsiders],
+    }
+
+
+def unmanaged_status(pod: UnmanagedPod) -> Document:
+    return {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "resident_bytes": pod.resident_bytes,
+        "selector": pod.selector or None,
     }
 
 

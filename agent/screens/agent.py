@@ -30,7 +30,7 @@ _SPARED = {
 
 
 def agent_screen(status: Json) -> RenderableType:
-    parts = (_heading(status), _memory(status), _gpus(status), _workloads(status), _blocks(status))
+    parts = (_heading(status), _memory(status), _gpus(status), _workloads(status), _unmanaged(status), _blocks(status))
     sections = [Group(*lines, "") for part in parts if (lines := list(part))]
     return Group(*sections, plain(status["at_critical"]["sentence"], "bold"))
 
@@ -151,6 +151,19 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
         pod_priority = f" ({workload['pod_priority']})" if workload.get("pod_priority") else ""
         table.add_row(shown, plain(workload["priority"] + pod_priority), size, verdict)
     yield table
+
+
+def _unmanaged(status: Json) -> Iterator[RenderableType]:
+    if status.get("unmanaged"):  # an agent of an earlier release has no such key
+        yield unmanaged_table(status["unmanaged"])
+
+
+def unmanaged_table(pods: list[Json]) -> RenderableType:
+    table = grid("Largest unmanaged pods", ">Resident", "--manage, to take it in")
+    for pod in pods:
+        selector = plain(pod["selector"]) if pod["selector"] else plain("none can", "dim")
+        table.add_row(plain(title(pod)), format_bytes(pod["resident_bytes"]), selector)
+    return table
 
 
 def _blocks(status: Json) -> Iterator[RenderableType]:

@@ -6,7 +6,8 @@ from rich.console import Group, RenderableType
 
 from agent.common.quantity import format_bytes
 from agent.common.types import Json
-from agent.screens.agent import LEVEL_STYLES, title
+from agent.report.unmanaged import largest_unmanaged
+from agent.screens.agent import LEVEL_STYLES, title, unmanaged_table
 from agent.screens.terminal import grid, plain
 
 NO_ANSWER = "No answer"
@@ -36,7 +37,9 @@ def cluster_screen(rows: list[Json]) -> RenderableType:
         )
     counts = Counter(map(_level, rows))
     summary = ", ".join(f"{counts[level]} {level}" for level in _WORST_FIRST if counts[level])
-    return Group(table, "", f"{len(rows)} agent{'s' * (len(rows) != 1)}: {summary}. --node NAME shows one in full.")
+    unmanaged = largest_unmanaged(row["status"] for row in rows if row["status"])
+    tables = [table, "", unmanaged_table(unmanaged)] if unmanaged else [table]
+    return Group(*tables, "", f"{len(rows)} agent{'s' * (len(rows) != 1)}: {summary}. --node NAME shows one in full.")
 
 
 def _level(row: Json) -> str:

@@ -69,6 +69,11 @@ metalAgent:
 
   # Manages only the pods of this namespace. Empty means all.
   namespace: ""
+  # Also manages the pods that match any of these label selectors, each in quotes: ["app=chat", "tier in (a,b)"].
+  # docs/install.md has one for each of KServe, KubeAI, llm-d, production-stack, LeaderWorkerSet and KubeRay.
+  manage: []
+  # The priority of a pod that has this PriorityClass and declares none. Yours replace these.
+  priorityClasses: llmkube-critical=critical,llmkube-high=high,llmkube-normal=normal,llmkube-low=low,llmkube-batch=batch
   # Where /metrics, /healthz, /readyz and /status are served. An empty address means all of the pod's.
   port: 9090
   bindAddress: ""
@@ -137,6 +142,10 @@ podAnnotations: {}
 
 admissionPolicies:
   # Confines the agent's token, on Kubernetes 1.30 and later. See docs/security.md.
+  enabled: true
+
+cleanup:
+  # After an uninstall, a Job removes the conditions and has waiting replacements placed. See docs/install.md.
   enabled: true
 
 # The prometheus.io/scrape, port and path annotations.

@@ -28,7 +28,7 @@ def helm(*args, stdin=None):
 
 
 def render(*args, stdin=None, kubernetes="1.34.0"):
-    text = helm("template", "llmkube-watchdog", CHART, f"--kube-version={kubernetes}", *args, stdin=stdin)
+    text = helm("template", "llmkube-watchdog", CHART, "--no-hooks", f"--kube-version={kubernetes}", *args, stdin=stdin)
     return [each for each in yaml.safe_load_all(text) if each]
 
 

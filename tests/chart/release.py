@@ -26,8 +26,9 @@ class Release:
         only_here = f"--set=nodeSelector.pool={self.node.pool}"
         return helm("upgrade", "--install", self.name, chart, *self._where, only_here, *args)
 
-    def uninstall(self):
-        helm("uninstall", self.name, "--ignore-not-found", *self._where)
+    def uninstall(self, hooks=False):
+        """With hooks it waits for a Job, which the caller has to run."""
+        helm("uninstall", self.name, "--ignore-not-found", f"--no-hooks={not hooks}", *self._where)
 
     def agent_pod(self):
         def scheduled():

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from agent.kube.api import path
-from tests.chart.helm import EVICTION_ON
+from tests.chart.helm import CHART, EVICTION_ON, helm
 from tests.chart.release import Release
 from tests.rig.waiting import until
 
@@ -93,3 +93,12 @@ def test_a_hold_outlasts_an_upgrade_but_not_the_right_to_evict(cluster, node, re
     else:
         release.install()
     until(lambda: not node.holds(), "the hold to go")
+
+
+def test_a_version_with_build_metadata_installs(release, tmp_path):
+    version = "0.1.0+abc123." + "0123456789abcdef" * 2 + ".b"  # the label would be cut at the last dot
+    helm("package", CHART, f"--version={version}", "--app-version=0.1.0+abc123", f"--destination={tmp_path}")
+    release.install(EVICTION_ON, chart=next(tmp_path.glob("*.tgz")))
+    pod = release.agent_pod()
+    assert pod["metadata"]["labels"]["helm.sh/chart"].startswith("llmkube-watchdog-0.1.0_abc123.")
+    assert pod["spec"]["containers"][0]["image"] == "llmkube-watchdog:0.1.0_abc123"

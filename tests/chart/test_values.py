@@ -69,11 +69,13 @@ def test_a_values_file_takes_units_and_lists():
         "memoryPressureCritical": "5%",
         "holdTtl": "1h30m",
         "evictableRuntimes": ["llamacpp", "vllm"],
+        "priorityClasses": ["nightly=batch", "Serving = HIGH"],
     }
     read = settings("--values=-", stdin=json.dumps({"metalAgent": given}))
     assert read.memory_pressure_warning == Threshold(size_bytes=8 * GIB)
     assert read.memory_pressure_critical == Threshold(share=0.05)
     assert (read.hold_ttl, read.evictable_runtimes) == (5400, ("llamacpp", "vllm"))
+    assert read.priority_classes == {"nightly": "batch", "serving": "high"}
 
 
 @pytest.mark.parametrize(
@@ -88,6 +90,7 @@ def test_a_values_file_takes_units_and_lists():
         "respawnPolicy=never",
         "port=70000",
         "stateDir=relative",
+        "priorityClasses=nightly=urgent",
     ],
 )
 def test_a_mistake_is_refused_by_name(value):

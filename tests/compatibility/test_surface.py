@@ -11,7 +11,7 @@ import yaml
 from agent.cli.main import COMMANDS, build_parser
 from agent.declared import pods
 from agent.kube.events import REASONS
-from agent.kube.hold_pod import RECORD_ANNOTATION, WORKLOAD_LABEL
+from agent.kube.hold_pod import NAME_LABEL, NAMESPACE_LABEL, RECORD_ANNOTATION, WORKLOAD_LABEL
 from agent.kube.wanted_conditions import REASONS_BEST_FIRST, TYPE
 from agent.policy.reasons import Wait
 from agent.report.changes import Kind
@@ -67,7 +67,10 @@ def test_settings_and_their_defaults_are_pinned_and_documented():
 
 def test_names():
     names = {
-        "label": (pods.SERVICE_LABEL, pods.MANAGED_LABEL, pods.HOLD_LABEL, WORKLOAD_LABEL, "=".join(pods.AGENT_LABEL)),
+        "label": (
+            *(pods.SERVICE_LABEL, pods.MANAGED_LABEL, "=".join(pods.AGENT_LABEL)),
+            *(pods.HOLD_LABEL, WORKLOAD_LABEL, NAME_LABEL, NAMESPACE_LABEL),
+        ),
         "annotation": (RECORD_ANNOTATION, *(pods.PREFIX + each for each in pods.ANNOTATIONS)),
         f"condition {TYPE}": REASONS_BEST_FIRST,
         "event": REASONS.values(),
@@ -113,6 +116,7 @@ def test_json_of_the_offline_commands():
 
 @pytest.mark.skipif(not own_address(), reason="the pod proxy needs an address that is not loopback")
 def test_json_of_the_cluster_commands(cluster, node, start_agent):
+    node.pod("unmanaged", 1, labels={})
     agent = start_agent(*node.flags, f"--bind-address={own_address()}")
     agent_pod(cluster.api, node.namespace, node.name, agent.port)
     kubeconfig = f"--kubeconfig={cluster.kubeconfig}"

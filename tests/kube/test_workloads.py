@@ -59,3 +59,20 @@ def test_a_services_policy_is_followed_live_even_past_the_number_of_watches(node
     for name in names:
         node.patch(node.service_path(name), {"spec": {"evictionProtection": True}})
     until(lambda: all(each["protected"] for each in agent.workloads().values()))
+
+
+def test_only_a_pod_that_runs_ollama_is_taken_for_its_daemon(node, start_agent):
+    cases = {
+        "url": ({"args": ["--upstream", "http://ollama:11434"]}, None),
+        "path": ({"args": ["-m", "/models/ollama/blobs/sha256-0", "--alias", "ollama"]}, None),
+        "registry": ({"image": "registry.example/ollama/exporter:1"}, None),
+        "digest": ({"image": "registry.example:5000/mirror/ollama@sha256:" + "0" * 64}, "ollama"),
+        "command": ({"command": ["/bin/ollama"], "args": ["serve"]}, "ollama"),
+        "script": ({"command": ["sh", "-c", "sleep 1;ollama serve& wait"]}, "ollama"),
+    }
+    for name, (container, _) in cases.items():
+        node.pod(name, 1, wait=False, containers=[{"name": "main", "image": "server"} | container])
+    agent = start_agent(*node.flags)
+    agent.await_workloads(len(cases))
+    found = {name: workload["runtime"] for name, workload in agent.workloads().items()}
+    assert found == {name: runtime for name, (_, runtime) in cases.items()}

@@ -36,8 +36,9 @@ class Watchdog:
         helm("upgrade", "--install", RELEASE, CHART, HERE, "--create-namespace", *flags)
         self._settings = settings
 
-    def uninstall(self) -> None:
-        helm("uninstall", RELEASE, HERE, "--ignore-not-found")
+    def uninstall(self, hooks: bool = False) -> None:
+        """The cleanup Job takes a minute under emulation, so only its own test waits for it."""
+        helm("uninstall", RELEASE, HERE, "--ignore-not-found", f"--no-hooks={not hooks}")
         self._settings = None
         until("the agent and its holds to go", lambda: not items("pods", HERE))
 

@@ -52,7 +52,8 @@ _CONTAINER = {
 }
 _OWNER = {"kind": _spelt("DaemonSet", "Node"), "name": text, "controller": parse_flag}
 _NAMES = {"name": text, "generateName": text, "namespace": text}
-_METADATA = _NAMES | {"labels": text_by_name, "annotations": text_by_name, "ownerReferences": [_OWNER]}
+_MARKED = _NAMES | {"labels": text_by_name, "annotations": text_by_name}
+_METADATA = _MARKED | {"ownerReferences": [_OWNER]}
 _POD_SPEC = {
     "containers": Required([_CONTAINER]),
     "initContainers": [_CONTAINER],
@@ -70,7 +71,7 @@ _STATUS = {
     "initContainerStatuses": [{"name": text, "resources": _RESOURCES}],
 }
 POD = {"metadata": _METADATA, "spec": Required(_POD_SPEC), "status": _STATUS}
-_SERVICE = {"metadata": Required(_NAMES), "spec": dict.fromkeys(("priority", "evictionProtection", "runtime"), text)}
+_SERVICE = {"metadata": Required(_MARKED), "spec": dict.fromkeys(("priority", "evictionProtection", "runtime"), text)}
 _PRIORITY_CLASS = {"metadata": Required(_NAMES), "value": Required(whole_number), "globalDefault": parse_flag}
 _USUAL_PLACE = ("spec", "template")
 # Where the other kinds keep their pod.
@@ -109,11 +110,12 @@ def _subject(manifest: Manifest, kind: str, namespace: str) -> Subject:
     shape: Json = POD
     for key in reversed(place):
         shape = {key: Required(shape)}
-    whole: Json = {"metadata": {}} | manifest.read({"metadata": _NAMES} | shape)
+    whole: Json = {"metadata": {}} | manifest.read({"metadata": _MARKED} | shape)
     pod = whole
     for key in place:
         pod = {"metadata": {}} | pod[key]
-    subject = Subject(kind, *key_of(whole, namespace), pod)
+    controller = {"kind": kind, "metadata": whole["metadata"]} if place else None
+    subject = Subject(kind, *key_of(whole, namespace), pod, controller)
     if place:
         pod["metadata"]["ownerReferences"] = [{"kind": kind, "name": subject.name, "controller": True}]
     # A pod that a cluster has accepted already gets a finding instead, so that it does not hide the rest of a dump.

@@ -6,8 +6,9 @@ from agent.capacity.qos.guarantee import explain, faults
 from agent.capacity.qos.killers import SAFEST_OOM_SCORE_ADJ
 from agent.capacity.qos.orders import Neighbours, Standing
 from agent.common.types import Json
-from agent.declared.pods import controller_reference, is_managed, is_never_a_victim
+from agent.declared.pods import controller_reference, is_never_a_victim
 from agent.declared.resources import GUARANTEED
+from agent.declared.stacks import restarts_as_a_group
 from agent.policy.workload import Priority
 
 
@@ -38,7 +39,7 @@ def describe(neighbours: Neighbours) -> Iterator[Json]:
             "kubelet_rank": standing.ranks.get("kubelet"),
             "kernel_rank": standing.ranks["kernel"],
             "watchdog_rank": standing.ranks.get("watchdog"),
-            "watchdog_priority": standing.workload.priority if is_managed(subject.pod) else None,
+            "watchdog_priority": standing.workload.priority if standing.is_managed else None,
             "watchdog_spares": standing.spared,
             "findings": [{"code": code, "message": message} for code, message in _findings(standing, last)],
         }
@@ -63,7 +64,9 @@ def _findings(standing: Standing, last: dict[str, Standing | None]) -> Iterator[
 
 
 def _importance(standing: Standing) -> str:
-    if standing.workload.protected and not is_never_a_victim(standing.subject.pod):
+    pod = standing.subject.pod
+    # These are spared for what they are, which says nothing of how much they matter.
+    if standing.workload.protected and not is_never_a_victim(pod) and not restarts_as_a_group(pod):
         return "protected"
     return "critical" if standing.workload.priority == Priority.CRITICAL else ""
 

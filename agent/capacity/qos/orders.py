@@ -1,7 +1,7 @@
 """Each subject's place in the three orders, among those on its node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -9,14 +9,26 @@ from typing import Any
 from agent.capacity.qos.killers import Exposure, expose, kernel_order, kubelet_order
 from agent.capacity.qos.subjects import Scene, Subject
 from agent.common.quantity import GIB
-from agent.declared.pods import is_managed, is_never_a_victim, service_name, with_policy
+from agent.declared.pod_policy import with_policy
+from agent.declared.pods import is_managed, is_never_a_victim, service_name
 from agent.declared.resources import limit, pod_request, running_containers
+from agent.declared.selectors import Selector
+from agent.declared.stacks import restarts_as_a_group
 from agent.policy.config import Policy
 from agent.policy.selector import eviction_order, has_evictable_runtime
 from agent.policy.snapshot import HOST
-from agent.policy.workload import Size, Workload
+from agent.policy.workload import Priority, Size, Workload
 
 ASSUMED_NODE_BYTES = 64 * GIB
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """The agent's settings, as far as they bear on its order."""
+
+    policy: Policy
+    manage: tuple[Selector, ...]
+    priority_classes: Mapping[str, Priority]
 
 
 @dataclass(slots=True)
@@ -24,6 +36,7 @@ class Standing:
     subject: Subject
     exposure: Exposure
     workload: Workload  # as the watchdog sees it
+    is_managed: bool
     policy_notes: list[str]
     spared: str | None = None  # why the watchdog would never take it
     ranks: dict[str, int] = field(default_factory=dict)  # by killer; 1 goes first, and a spared one has none
@@ -39,7 +52,7 @@ class Neighbours:
     standings: list[Standing]
 
 
-def rank(scene: Scene, policy: Policy, node_bytes: int | None) -> list[Neighbours]:
+def rank(scene: Scene, rules: Rules, node_bytes: int | None) -> list[Neighbours]:
     """`node_bytes` is for the nodes whose size is not known."""
     by_node = defaultdict(list)
     for subject in scene.subjects:
@@ -48,11 +61,11 @@ def rank(scene: Scene, policy: Policy, node_bytes: int | None) -> list[Neighbour
     for node, subjects in sorted(by_node.items()):
         known = scene.node_bytes.get(node) or node_bytes
         size = known or _room_for(subjects)
-        standings = [_standing(subject, scene, size) for subject in subjects]
+        standings = [_standing(subject, scene, rules, size) for subject in subjects]
         # Replicas that have no node yet may come to share one, so the floor is for real nodes only.
-        alone = bool(node) and sum(is_managed(each.pod) for each in subjects) < 2
+        alone = bool(node) and sum(standing.is_managed for standing in standings) < 2
         for each in standings:
-            each.spared = _why_spared(each, policy, alone)
+            each.spared = _why_spared(each, rules.policy, alone)
         _number(
             "kubelet", (each for each in standings if not each.exposure.exempt), lambda s: kubelet_order(s.exposure)
         )
@@ -73,7 +86,7 @@ def _room_for(subjects: list[Subject]) -> int:
     return size
 
 
-def _standing(subject: Subject, scene: Scene, node_bytes: int) -> Standing:
+def _standing(subject: Subject, scene: Scene, rules: Rules, node_bytes: int) -> Standing:
     pod, exposure = subject.pod, expose(subject, scene, node_bytes)
     started = pod.get("status", {}).get("startTime")
     workload = Workload(
@@ -83,17 +96,21 @@ def _standing(subject: Subject, scene: Scene, node_bytes: int) -> Standing:
         size=Size(exposure.usage_bytes),
     )
     service = scene.services.get((subject.namespace, service_name(pod)))
-    workload, notes = with_policy(workload, pod, service)
+    workload, notes = with_policy(
+        workload, pod, service=service, controller=subject.controller, priority_classes=rules.priority_classes
+    )
     # A manifest names its PriorityClass, and only the API server fills in the value.
-    return Standing(subject, exposure, replace(workload, pod_priority=exposure.priority or 0), notes)
+    workload = replace(workload, pod_priority=exposure.priority or 0)
+    return Standing(subject, exposure, workload, is_managed(pod, rules.manage), notes)
 
 
 def _why_spared(standing: Standing, policy: Policy, alone: bool) -> str | None:
     pod, workload = standing.subject.pod, standing.workload
     reasons = {
-        "unmanaged": not is_managed(pod),
+        "unmanaged": not standing.is_managed,
         "exempt": is_never_a_victim(pod),
         "policy_unknown": not workload.policy_known,
+        "group": workload.protected and restarts_as_a_group(pod),
         "protected": workload.protected,
         "runtime_ineligible": not has_evictable_runtime(workload, policy),
         "floor": alone,

@@ -14,6 +14,7 @@ class Subject:
     namespace: str
     name: str
     pod: Json  # a template is made to look like one of its pods
+    controller: Json | None = None  # the kind and the metadata of the object that holds the template
 
     @property
     def node(self) -> str:

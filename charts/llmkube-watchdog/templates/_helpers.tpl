@@ -13,11 +13,16 @@ app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* A version as a label's value or an image's tag. Flux adds build metadata, as in 0.1.0+abc123. */}}
+{{- define "watchdog.labelValue" -}}
+{{ regexReplaceAll "[^A-Za-z0-9]+$" (replace "+" "_" . | trunc 63) "" }}
+{{- end }}
+
 {{- define "watchdog.labels" -}}
 {{ include "watchdog.selectorLabels" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/version: {{ include "watchdog.labelValue" .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
-helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
+helm.sh/chart: {{ include "watchdog.labelValue" (print .Chart.Name "-" .Chart.Version) | quote }}
 {{- end }}
 
 {{/* A value as text. Go prints a large number from a values file as 8.589934592e+09; JSON does not. */}}
@@ -27,7 +32,7 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 
 {{- define "watchdog.image" -}}
 {{- with .Values.image }}
-{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ include "watchdog.text" .tag | default $.Chart.AppVersion }}{{ end }}
+{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ include "watchdog.text" .tag | default (include "watchdog.labelValue" $.Chart.AppVersion) }}{{ end }}
 {{- end }}
 {{- end }}
 
@@ -49,7 +54,9 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{/* metalAgent, with what the chart supplies filled in. */}}
 {{- define "watchdog.settings" -}}
 {{- $settings := deepCopy .Values.metalAgent }}
-{{- $_ := set $settings "holdNamespace" (include "watchdog.holdNamespace" .) }}
+{{- /* For its check alone: a bad selector must fail the install, and not the agents. */}}
+{{- $_ := include "watchdog.selected" . }}
+{{- $_ = set $settings "holdNamespace" (include "watchdog.holdNamespace" .) }}
 {{- $_ = set $settings "holdImage" ($settings.holdImage | default (include "watchdog.image" .)) }}
 {{- if include "watchdog.evicts" . }}
 {{- $_ = set $settings "holdPriorityClass" (include "watchdog.holdPriorityClass" .) }}

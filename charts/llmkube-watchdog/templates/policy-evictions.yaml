@@ -18,11 +18,24 @@ the API server's own cache, and the one with that name is checked.
         resources: [pods/eviction]
   variables:
     {{- include "watchdog.callerNodes" . | nindent 4 }}
+    - name: labels
+      expression: params.metadata.?labels.orValue({})
+    - name: optIn
+      expression: variables.labels[?'watchdog.llmkube.dev/managed'].orValue('').lowerAscii()
   validations:
     - message: The watchdog may evict only pods on its own node, and pods that have no node yet.
       expression: "!has(params.spec.nodeName) || params.spec.nodeName in variables.callerNodes"
+    # As is_managed in agent/declared/pods.py.
     - message: The watchdog may evict only managed pods.
       expression: >-
-        params.metadata.?labels[?'inference.llmkube.dev/service'].hasValue()
-        || params.metadata.?labels[?'watchdog.llmkube.dev/managed'].orValue('') == 'true'
+        !(variables.optIn in ['false', 'no', 'off', '0'])
+        && !('watchdog.llmkube.dev/hold' in variables.labels)
+        && !('inference.llmkube.dev/metal-relay' in variables.labels)
+        && (variables.optIn in ['true', 'yes', 'on', '1']
+        || variables.labels[?'inference.llmkube.dev/service'].orValue('') != ''
+        || variables.labels[?'inference.llmkube.dev/multinode-group'].orValue('') != ''
+        {{- include "watchdog.selected" . }})
+    - message: The watchdog may not evict a system-critical pod.
+      expression: >-
+        !(params.spec.?priorityClassName.orValue('') in ['system-node-critical', 'system-cluster-critical'])
 {{- end }}

@@ -24,7 +24,9 @@
         && object.metadata.labels.all(key,
           key.startsWith('watchdog.llmkube.dev/') || key.startsWith('topology.kubernetes.io/'))
         && object.metadata.?annotations.orValue({}).all(key,
-          key.startsWith('watchdog.llmkube.dev/') || key == 'kubernetes.io/limit-ranger')
+          key.startsWith('watchdog.llmkube.dev/') || key in [
+            'kubernetes.io/limit-ranger', 'cluster-autoscaler.kubernetes.io/safe-to-evict',
+            'cluster-autoscaler.kubernetes.io/daemonset-pod'])
         && !has(object.metadata.finalizers)
     - message: A hold pod may have no volume, token, host access or further container.
       expression: >-

@@ -94,7 +94,8 @@ class Network:
 
     def _saw(self, call, works):
         """Tells whether the agent has reason to trust its list of this node's pods."""
-        if call.query.get("fieldSelector", "").endswith(NODE) and not (works and call.is_watch):
+        is_every_pod_here = call.query.get("fieldSelector", "").endswith(NODE) and "labelSelector" not in call.query
+        if is_every_pod_here and not (works and call.is_watch):
             self.on_pods_seen(call, works)
 
     def _exchange(self, call, fault, timeout):

@@ -21,7 +21,8 @@ def selection(plural, namespace, fields="", labels=""):
 
     def selects(each):
         metadata = each["metadata"]
-        found = {"": "", "metadata.name": metadata["name"], "spec.nodeName": each["spec"].get("nodeName", "")}[field]
+        node = each["spec"].get("nodeName", "")
+        found = {"": "", "metadata.name": metadata["name"], "spec.nodeName": node, "status.phase": phase(each)}[field]
         is_there = each["kind"] == plural and namespace in ("", metadata["namespace"])
         return is_there and found == value and pairs <= metadata["labels"].items()
 

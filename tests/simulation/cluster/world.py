@@ -87,8 +87,10 @@ class World:
         if app.kind == "bare":
             self._new_pod(app, [])
         else:
-            spec = {"selector": {"matchLabels": {"app": app.name}}, "template": {"revision": 0}}
-            self._store.create(REPLICA_SET, NAMESPACE, {"metadata": {"name": app.name}, "spec": spec})
+            template = {"spec": {"containers": [{"image": "server"}]}}
+            spec = {"selector": {"matchLabels": {"app": app.name}}, "template": template}
+            controller = {"apiVersion": "apps/v1", "metadata": {"name": app.name}, "spec": spec}
+            self._store.create(REPLICA_SET, NAMESPACE, controller)
             self.reconcile(app)
 
     def change_policy(self, app, **policy):
@@ -104,7 +106,7 @@ class World:
     def roll_out(self, app):
         if controller := self._store.get(REPLICA_SET, NAMESPACE, app.name):
             app.edited_at = self._time.now
-            controller["spec"]["template"]["revision"] += 1
+            controller["spec"]["template"]["spec"]["containers"][0]["image"] += "-next"
             self._store.changed(controller)
             for pod in self.pods_of(app):
                 self._store.terminate(pod, app.grace_seconds)

@@ -1,0 +1,56 @@
+"""The watch of this node's pods, which keeps no more of each than the agent reads."""
+
+from collections.abc import Callable, Iterable
+
+from agent.common.types import Json
+from agent.declared.pods import HOLD_LABEL, PREFIX, annotations, is_managed, labels
+from agent.kube.api import Api, path
+from agent.kube.objects import on_node, phase
+from agent.kube.options import Options
+from agent.kube.watch_cache import WatchCache
+
+_ANNOTATION_PREFIXES = (PREFIX, "kubernetes.io/config.", "leaderworkerset.sigs.k8s.io/size")
+_CONTAINER_KEYS = ("name", "image", "command", "args", "resources", "restartPolicy", "allocatedResources")
+
+
+def node_pod_cache(api: Api, options: Options, namespace: str, on_change: Callable[[], None]) -> WatchCache:
+    """In one namespace, or in all."""
+
+    def keep(pod: Json) -> Json:
+        if HOLD_LABEL in labels(pod):
+            return pod
+        return _slim(pod) if is_managed(pod, options.manage) else _names_only(pod)
+
+    return WatchCache(
+        api,
+        f"pods in {namespace or 'all namespaces'}",
+        path("v1", "pods", namespace),
+        {"fieldSelector": on_node(options.node_name)},
+        watch_seconds=options.refresh_seconds,
+        on_change=on_change,
+        keep=keep,
+    )
+
+
+def _names_only(pod: Json) -> Json:
+    names = {key: pod["metadata"][key] for key in ("uid", "namespace", "name")}
+    return {"metadata": names | {"labels": labels(pod)}, "status": {"phase": phase(pod)}}
+
+
+def _slim(pod: Json) -> Json:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.setdefault("status", {})
+    metadata["annotations"] = {
+        key: value for key, value in annotations(pod).items() if key.lower().startswith(_ANNOTATION_PREFIXES)
+    }
+    for bulk in ("volumes", "affinity", "tolerations", "securityContext"):
+        spec.pop(bulk, None)
+    for part, keys in (
+        (spec, ("containers", "initContainers")),
+        (status, ("containerStatuses", "initContainerStatuses")),
+    ):
+        part |= {key: _slim_containers(part[key]) for key in keys if key in part}
+    return pod
+
+
+def _slim_containers(containers: Iterable[Json]) -> list[Json]:
+    return [{key: container[key] for key in _CONTAINER_KEYS if key in container} for container in containers]

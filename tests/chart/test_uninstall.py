@@ -1,0 +1,62 @@
+"""`helm uninstall`, with its Job."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from agent.kube.api import path
+from agent.kube.objects import condition, pod_path
+from tests.chart.helm import EVICTION_ON, variables
+from tests.chart.release import Release
+from tests.rig.command import command
+from tests.rig.waiting import until
+
+
+def run_as_its_kubelet(cluster, pod):
+    """The real command, with the pod's arguments, settings and account."""
+    namespace, spec = pod["metadata"]["namespace"], pod["spec"]
+    token = cluster.kubectl("-n", namespace, "create", "token", spec["serviceAccountName"]).strip()
+    kubeconfig = cluster.write_kubeconfig(f"{namespace}.conf", {"token": token})
+    done = command(*spec["containers"][0]["args"], env=variables(spec) | {"KUBECONFIG": str(kubeconfig)})
+    patch = f'{{"status": {{"phase": "{"Failed" if done.returncode else "Succeeded"}"}}}}'
+    cluster.kubectl("-n", namespace, "patch", "pod", pod["metadata"]["name"], "--subresource=status", "-p", patch)
+    return done
+
+
+def test_at_critical_and_during_a_block_it_leaves_nothing_of_its_own(cluster, node, new_node, release, start_agent):
+    theirs = {"type": "MemoryPressure", "status": "True", "reason": "Warning", "message": "the Mac is short"}
+    available = {"type": "Available", "status": "True"}
+    node.declare_service("mac")
+    node.patch(node.service_path("mac", "status"), {"status": {"conditions": [theirs]}})
+    prod = node.service("prod", 45, priority="critical")
+    node.patch(node.service_path("prod", "status"), {"status": {"conditions": [available]}})
+    node.deployment("batch", 20, labels={}, annotations={"priority": "batch"})
+    neighbour = new_node()
+    watched = neighbour.pod("watched", 1)
+    with Release(neighbour) as other:
+        other.install()
+        other_agent = other.run_agent(start_agent)
+        neighbour.await_shown(watched, "Normal")
+        other_agent.kill()  # so that it cannot put back what the cleanup should have left
+
+        release.install(EVICTION_ON, "--set=metalAgent.manage=app=batch")
+        agent = release.run_agent(start_agent)
+        until(lambda: any(condition(pod, "PodScheduled").get("reason") for pod in node.pods("batch")), "the block")
+        node.squeeze(3)
+        node.await_shown("prod", "Critical")
+        agent.kill()
+
+        def job_pod():
+            pods = cluster.api.items(path("v1", "pods", release.namespace), labelSelector="job-name")
+            return next((pod for pod in pods if pod["status"]["phase"] == "Running"), None)
+
+        with ThreadPoolExecutor() as pool:
+            uninstalled = pool.submit(release.uninstall, hooks=True)
+            done = run_as_its_kubelet(cluster, until(job_pod, "the cleanup's pod"))
+            assert (done.returncode, done.stderr) == (0, "")
+            uninstalled.result()
+        assert neighbour.shown(watched)["reason"] == "Normal"
+
+    node.await_running("batch")
+    assert (node.holds(), node.shown(prod), node.shown("mac")) == ([], {}, theirs)
+    assert condition(cluster.api.get(pod_path(prod)), "Ready")
+    assert cluster.api.get(node.service_path("prod"))["status"]["conditions"] == [available]
+    assert release.namespace not in cluster.kubectl("get", "clusterroles,clusterrolebindings", "-o=name")
