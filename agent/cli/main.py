@@ -22,6 +22,7 @@ COMMANDS = {
     "unblock": "let an evicted workload come back",
     "history": "who was stopped, when the agent held fire, and what followed",
     "record": "fetch an incident record from an agent",
+    "cleanup": "remove the holds and conditions that agents have left in a cluster",
     "replay": "run an incident record through the rules, with the same or other settings",
     "capacity": "how much memory a node really offers",
     "qos": "each workload's QoS class, and who would be killed first",

@@ -6,10 +6,11 @@ from agent.common.errors import UserError
 from agent.doctor.finding import Finding, Verdict
 from agent.doctor.gpus import check_gpus
 from agent.doctor.machine import check_cgroups, check_folders, check_memory, check_port
+from agent.doctor.unmanaged import check_unmanaged
 from agent.doctor.workloads import check_workloads
 from agent.policy.config import Mode
 from agent.policy.snapshot import Snapshot
-from agent.report.status import gpu_status
+from agent.report.status import gpu_status, unmanaged_status
 from agent.settings import Settings
 from agent.wiring import onlooker
 
@@ -37,6 +38,7 @@ def _in_cluster(settings: Settings) -> Iterator[Finding]:
     yield from check_access(api, settings.kube_options(), policy.may_act)
     snapshot = onlooker(settings).sample()
     yield from _check_view(snapshot, settings)
+    yield from check_unmanaged(map(unmanaged_status, snapshot.inventory.unmanaged))
     sizes = [limit.total_bytes for limit in snapshot.memory.limits if not limit.is_gpu]
     limits = [(size, policy.memory_pressure_critical.of(size)) for size in sizes]
     yield from check_node(api, settings.node_name, limits, policy.may_act)
