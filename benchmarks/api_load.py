@@ -20,7 +20,8 @@ from tests.rig.waiting import until
 FLEET = 5000
 MODELS = 4
 OTHER_NODES, OTHER_PODS, REPLICAS = 20, 500, 500
-REST_SECONDS = 120  # the longest period of anything that the agent repeats
+# The longest period of anything that the agent repeats, but for reading each controller again every five minutes.
+REST_SECONDS = 120
 CALM_GIB, CRITICAL_GIB = 25, 3  # the victim's return leaves the node Normal
 # A watch is renewed after 45 to 60 s, at random, so two windows never match exactly.
 TOLERANCE = 1.25
@@ -100,23 +101,28 @@ def measure() -> list[Row]:
         for each in subjects:
             each.count("rest")
         _together(_Subject.incident, subjects)
-        shared_peak = rss_mib(large[SHARED].agent.process.pid)[1]
+        peaks = {kind: rss_mib(large[kind].agent.process.pid)[1] for kind in (FULL, SHARED)}
     rows = [row for kind in small for row in _rows(kind, small[kind].loads, large[kind].loads)]
-    rows += [note(f"{SHARED}: {phase}", str(load)) for phase, load in large[SHARED].loads.items()]
-    rows.append((f"{SHARED}: peak RSS", f"{shared_peak:.1f} MiB", "64 MiB at most", shared_peak <= 64))
+    rows += _compared(SHARED, large[SHARED].loads, large[TYPICAL].loads, "that with no replica elsewhere")
+    rows += [(f"{kind}: peak RSS", f"{peak:.1f} MiB", "64 MiB at most", peak <= 64) for kind, peak in peaks.items()]
     writes = sum(each.loads["rest"].writes for each in subjects)
     return [*rows, (f"API writes in steady Normal, {len(subjects)} agents", str(writes), "0", writes == 0)]
 
 
 def _rows(kind: str, small: dict[str, Load], large: dict[str, Load]) -> list[Row]:
-    rows = []
-    for phase, load in large.items():
-        ratios = load.requests / small[phase].requests, load.bytes / small[phase].bytes
-        result = f"{load}; {ratios[0]:.2f} and {ratios[1]:.2f} times the small cluster's"
-        rows.append((f"{kind}: {phase}", result, f"{TOLERANCE} times at most", max(ratios) <= TOLERANCE))
+    rows = _compared(kind, large, small, "the small cluster's")
     rest, scale = large["rest"], FLEET / REST_SECONDS
     fleet = f"{rest.requests * scale:,.0f} requests/s, {rest.bytes * scale / 1e6:.2f} MB/s"
     return [*rows, note(f"{kind}: {FLEET:,} such nodes at rest", fleet)]
+
+
+def _compared(kind: str, loads: dict[str, Load], baseline: dict[str, Load], baseline_name: str) -> list[Row]:
+    rows = []
+    for phase, load in loads.items():
+        ratios = load.requests / baseline[phase].requests, load.bytes / baseline[phase].bytes
+        result = f"{load}; {ratios[0]:.2f} and {ratios[1]:.2f} times {baseline_name}"
+        rows.append((f"{kind}: {phase}", result, f"{TOLERANCE} times at most", max(ratios) <= TOLERANCE))
+    return rows
 
 
 def _grow(lab: Lab, cluster: Cluster, measured: Sequence[Node], shared: Node) -> list[Json]:

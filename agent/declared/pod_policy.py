@@ -46,7 +46,10 @@ def with_policy(
         # Whoever may edit the pod need not own the service, so its annotations can protect it and never expose it.
         spec = _Declared((service or {}).get("spec") or {})
         sources.append(spec)
-        priority = _raised(spec.read("priority", _priority) or class_priority, priority)
+        own_priority = spec.read("priority", _priority) or class_priority
+        if own_priority == Priority.NORMAL:  # the CRD fills that in, even beside a spec.priorityClassName
+            own_priority = _raised(own_priority, class_priority)
+        priority = _raised(own_priority, priority)
         own_protection = spec.read("evictionProtection", parse_flag)
         protected = protected or own_protection
         own_runtime = spec.read("runtime", parse_runtime) or "llamacpp"

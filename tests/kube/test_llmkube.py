@@ -48,6 +48,15 @@ def test_a_multi_node_service_that_may_go_gets_no_hold_since_its_pods_are_pinned
     assert not node.holds()
 
 
+def test_a_class_raises_a_service_above_the_priority_that_the_crd_fills_in(node, start_agent):
+    top = node.priority_class(1_000_000)
+    for name, priority in (("defaulted", "normal"), ("stated", "batch")):
+        node.declare_service(name, priority=priority)
+        node.pod(name, 1, labels={LABEL + "service": name}, priorityClassName=top)
+    workloads = start_agent(*node.flags, f"--priority-classes={top}=critical").workloads()
+    assert [workloads[name]["priority"] for name in ("defaulted", "stated")] == ["critical", "batch"]
+
+
 def test_a_block_ends_only_for_a_change_that_could_alter_the_pods_memory(node, start_agent):
     node.pod("prod", 45)
     node.service("batch", 20, priority="batch")
@@ -55,7 +64,8 @@ def test_a_block_ends_only_for_a_change_that_could_alter_the_pods_memory(node, s
     (hold,) = until(node.holds)
     (block,) = until(lambda: agent.status()["blocks"])
     deployment = path("apps/v1", "deployments", node.namespace, "batch")
-    metadata = {"annotations": {"prometheus.io/scrape": "true"}, "labels": {"team": "ml"}}
+    # The controller adds this annotation to a service that is not Ready.
+    metadata = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}, "labels": {"team": "ml"}}
     template = {"metadata": metadata, "spec": {"tolerations": [{"key": "a", "operator": "Exists"}]}}
     node.patch(deployment, {"spec": {"template": template}})
     until(lambda: any("team" in pod["metadata"]["labels"] for pod in node.pods("batch")), "the rollout")
