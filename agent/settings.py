@@ -238,6 +238,9 @@ class Settings(BaseSettings):
     )
 
     state_dir: str = _setting("", "keeps blocks and eviction history across restarts")
+    history_config_maps: str = _setting(
+        "", "NAMESPACE/PREFIX of the chart's ConfigMaps for the history and the budget", pattern=r"^([^/]+/[^/]+)?$"
+    )
     record_dir: str = _setting("", "keeps a record of each incident, for `replay`")
     on_event: Command = _setting("", "a command for each eviction, block, lift and change of level; JSON is on stdin")
     notify_url: Annotated[SecretStr, NoDecode, PlainValidator(parse_secret_url)] = _setting(

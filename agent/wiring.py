@@ -174,7 +174,8 @@ class Agent:
         settings = self._settings
         backend = KubeBackend(settings.kube_options(), self._policy, self._nudge, self._clock)
         sizer = PodSizes(cgroups, settings.proc_root, settings.memory_watchdog_interval, self._clock)
-        self._keeper = Keeper(None, Kills(settings.proc_root, dict).since_last_step)
+        kills = Kills(settings.proc_root, backend.kills)
+        self._keeper = Keeper(backend.history_store, kills.since_last_step, backend.take_over)
         self._reporters.append(backend.report)
         self._jobs.append(sizer.job)
         return backend, sizer
@@ -248,7 +249,7 @@ class Agent:
 
 def onlooker(settings: Settings) -> Agent:
     """The real agent, so that a command sees what it would. This one is never started, and has nowhere to write."""
-    harmless = {"port": 0, "bind_address": "127.0.0.1", "state_dir": "", "record_dir": ""}
+    harmless = {"port": 0, "bind_address": "127.0.0.1", "state_dir": "", "record_dir": "", "history_config_maps": ""}
     agent = Agent(settings.model_copy(update=harmless), [])
     agent.server.server_close()
     return agent

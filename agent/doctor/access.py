@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from agent.doctor.finding import Finding, Verdict
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
+from agent.kube.history import ConfigMapStore
 from agent.kube.hold_pod import hold_pod
 from agent.kube.holds import owner_reference
 from agent.kube.options import Options
@@ -33,8 +34,19 @@ def check_access(api: Api, options: Options, may_act: bool) -> Iterator[Finding]
         yield Finding("rbac", Verdict.FAIL, f"may not {names}", fix)
     else:
         yield Finding("rbac", Verdict.OK, f"has all {len(rights)} permissions that these settings need")
+    if options.history_config_maps:
+        yield _check_history(api, options)
     if may_act:
         yield from _check_hold(api, options)
+
+
+def _check_history(api: Api, options: Options) -> Finding:
+    try:
+        ConfigMapStore(api, options.history_config_maps, options.node_name).load()
+    except ApiError as error:
+        message = f"the history and the eviction budget end with the agent's pod: {error}"
+        return Finding("history", Verdict.WARN, message, "the chart makes these ConfigMaps, and grants get and patch")
+    return Finding("history", Verdict.OK, f"it is kept in the ConfigMaps {options.history_config_maps}-*")
 
 
 def _rights(options: Options, has_crd: bool, may_act: bool) -> list[Right]:

@@ -8,6 +8,7 @@ from agent.formats.codec import encode, validate
 from agent.formats.ledger import StoredEviction
 
 VERSION = 1
+Killer = Literal["kernel", "kubelet"]
 
 
 @dataclass(kw_only=True)
@@ -20,9 +21,9 @@ class Grower:
 
 @dataclass(kw_only=True)
 class Kill:
-    """Of a managed workload, by someone other than the agent."""
+    """By someone other than the agent."""
 
-    by: Literal["kernel", "kubelet"]
+    by: Killer
     name: str
     namespace: str
     instance: str

@@ -1,7 +1,7 @@
 """Keeps the journal, and in a cluster the eviction budget, somewhere that outlasts the agent."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -66,12 +66,15 @@ class FileStore:
 
 
 class Keeper:
-    def __init__(self, store: Store | None, kills: KillSource) -> None:
+    def __init__(
+        self, store: Store | None, kills: KillSource, on_budget: Callable[[list[Eviction]], None] = lambda _: None
+    ) -> None:
+        """`on_budget` gets the evictions that an earlier agent stored."""
+        self._on_budget = on_budget
         self._store = store
         self._saved: str | None = None  # None until the store has been read
         self._budget: tuple[Eviction, ...] = ()
         self._is_evicting = False
-        self.earlier_budget: tuple[Eviction, ...] = ()
         self.job = Job("history", self._keep)
         self.journal = Journal(kills, self.job.wake)
         self.job.turn()
@@ -106,7 +109,7 @@ class Keeper:
             cause = " ".join(str(error).split())[:200]
             log.error("state_unreadable", message=f"the history cannot be read ({cause}), and is set aside")
         else:
-            self.earlier_budget = tuple(eviction.load() for eviction in history.evictions)
+            self._on_budget([eviction.load() for eviction in history.evictions])
             self.journal.take_over(history.incidents)
         self._saved = content
 

@@ -34,7 +34,9 @@ class Kills:
             return count, self._of_processes(step, count)
         known, self._pod_kills = self._pod_kills, self._of_pods()
         new = [kill for key, kill in self._pod_kills.items() if known is not None and key not in known]
-        return count, [replace(kill, at=now) for kill in new]
+        names = {(workload.namespace, workload.instance): workload.name for workload in self._running}
+        self._running = list(step.snapshot.workloads)
+        return count, [replace(kill, at=now, name=names.get((kill.namespace, kill.name), kill.name)) for kill in new]
 
     def _of_processes(self, step: Step, count: int) -> list[Kill]:
         """The kernel only counts its kills. Its victim is taken to be what ends just then, and not by our hand."""

@@ -16,6 +16,7 @@ T = TypeVar("T")
 # Asking all at once takes a TLS handshake each: twice the CPU, and on a busy machine healthy agents then time out.
 WINDOW, PATIENCE_SECONDS, MAX_CONNECTIONS = 32, 0.2, 256
 PORT_NAME = "http"
+DOWNLOAD_SECONDS = 30.0
 
 
 def find_agents(api: Api, namespace: str | None, node: str | None) -> list[Json]:
@@ -59,7 +60,11 @@ def for_each_node(things: Iterable[Json], ask: Callable[[Json], T]) -> list[T]:
     return [answer.result() for _, answer in asked]
 
 
-def _status(api: Api, pod: Json, seconds: float) -> Json:
+def download(api: Api, pod: Json, route: str) -> bytes:
+    return api.download(_proxy(pod) + route, DOWNLOAD_SECONDS)
+
+
+def _proxy(pod: Json) -> str:
     if phase(pod) != "Running":
         raise UserError(f"its pod is {phase(pod) or 'Pending'}")
     # The proxy takes a port's number, and not its name.
@@ -67,9 +72,12 @@ def _status(api: Api, pod: Json, seconds: float) -> Json:
     number = next((port["containerPort"] for port in ports if port.get("name") == PORT_NAME), None)
     if not number:
         raise UserError(f"its pod has no port named {PORT_NAME}")
-    proxy = path("v1", "pods", pod["metadata"]["namespace"], f"{pod['metadata']['name']}:{number}", "proxy")
+    return path("v1", "pods", pod["metadata"]["namespace"], f"{pod['metadata']['name']}:{number}", "proxy")
+
+
+def _status(api: Api, pod: Json, seconds: float) -> Json:
     try:
-        return api.get(f"{proxy}/status", timeout=seconds)
+        return api.get(f"{_proxy(pod)}/status", timeout=seconds)
     except ApiError as error:
         if error.status == 403:
             raise UserError("you may not get pods/proxy") from None

@@ -141,6 +141,9 @@ class Api:
         response = self._send(method, where, body, content_type, timeout or self._timeout, query or {}, stream=False)
         return self._decode(response.data)
 
+    def download(self, where: str, timeout: float) -> bytes:
+        return self._send("GET", where, None, "", timeout, {}, stream=False).data
+
     def watch(self, where: str, seconds: int, **query: str) -> Iterator[Json]:
         """Events until the server ends the watch. A connection that outlasts that in silence is an error."""
         query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}

@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from agent.common.jobs import Clock, Job
+from agent.formats.history import Kill
 from agent.kube.api import Api
 from agent.kube.conditions import PodConditions
 from agent.kube.events import Events
 from agent.kube.evict import evict
+from agent.kube.history import ConfigMapStore
 from agent.kube.hold_keeper import HoldKeeper
 from agent.kube.holds import Holds
+from agent.kube.kills import kills_of
 from agent.kube.node_pods import node_pod_cache
 from agent.kube.objects import services_in
 from agent.kube.options import Options
@@ -19,7 +22,7 @@ from agent.kube.wanted_conditions import of_node
 from agent.kube.workloads import Workloads
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.ledger import Attempt, Block
+from agent.policy.ledger import Attempt, Block, Eviction, Ledger
 from agent.policy.outcome import Outcome
 from agent.policy.snapshot import Inventory
 from agent.report.changes import Change
@@ -47,6 +50,9 @@ class KubeBackend:
         self._events = Events(api, self._workloads, options.node_name)
         self._victims = Victims(api, self._workloads, options, policy, clock)
         self._readiness = Job("eviction connection", self._stay_ready)
+        config_maps = options.history_config_maps
+        self.history_store = ConfigMapStore(api, config_maps, options.node_name) if config_maps else None
+        self._earlier_evictions: list[Eviction] = []
         for cache in self._caches:
             cache.load()
         self._workloads.job.turn()
@@ -74,7 +80,7 @@ class KubeBackend:
             return inventory
         evicted = self._keeper.evicted
         ended, unwanted = tuple(sorted(evicted.ended)), tuple(evicted.unwanted)
-        return self._victims.add_to(replace(inventory, found=self._holds.found(), ended=ended, unwanted=unwanted))
+        return self._victims.add_to(replace(inventory, found=self._found(), ended=ended, unwanted=unwanted))
 
     def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
         return evict(self._urgent, self._workloads, self._holds, attempt, block, is_still_needed, self._clock)
@@ -88,6 +94,26 @@ class KubeBackend:
     def report(self, step: Step, changes: Sequence[Change]) -> None:
         self._conditions.want(of_node(self._options.node_name, step, self._policy), step.state.ledger)
         self._events.report(step, changes)
+
+    def take_over(self, evictions: Sequence[Eviction]) -> None:
+        """Those that an earlier agent stored. The next inventory has them."""
+        self._earlier_evictions += evictions
+
+    def kills(self) -> dict[str, Kill]:
+        """Those that this node's pods show, each by a key of its own. They have no time."""
+        kills = {}
+        for pod in self._workloads.pods.objects.values():
+            for key, killer in kills_of(pod):
+                namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+                kills[key] = Kill(by=killer, name=name, namespace=namespace, instance=name, at=0)
+        return kills
+
+    def _found(self) -> Ledger:
+        """In one piece: a hold is adopted only while its eviction is not yet known."""
+        found = self._holds.found()
+        held = {entry.id for entry in found.entries}
+        earlier = [self._earlier_evictions.pop(0) for _ in range(len(self._earlier_evictions))]
+        return replace(found, history=(*(eviction for eviction in earlier if eviction.id not in held), *found.history))
 
     def _stay_ready(self) -> float:
         if self._options.hold_owner:

@@ -11,21 +11,21 @@ from agent.common.errors import UserError
 from agent.common.text import digest
 from agent.common.types import Json
 from agent.declared.pods import PREFIX
-from agent.kube.api import Api, ApiError, path
+from agent.kube.api import MERGE_PATCH, Api, ApiError, path
 
 LABEL = PREFIX + "history"
 SHARDS = 8  # as in the chart
 # A ConfigMap holds 1 MiB, and an agent reads all of its own at each write.
 MAX_SHARD_BYTES = 512 * 1024
 UNREADABLE_SUFFIX = "_unreadable"  # no node's name has an underscore
-_MERGE = "application/merge-patch+json"
 
 
 class ConfigMapStore:
     max_bytes = 48 * 1024
     keeps_budget = True
 
-    def __init__(self, api: Api, namespace: str, prefix: str, node: str) -> None:
+    def __init__(self, api: Api, config_maps: str, node: str) -> None:
+        namespace, prefix = config_maps.split("/")
         self._api = api
         self._node = node
         self._path = path("v1", "configmaps", namespace, f"{prefix}-{int(digest(node), 16) % SHARDS}")
@@ -48,7 +48,7 @@ class ConfigMapStore:
         self._patch({self._node: None, self._node + UNREADABLE_SUFFIX: content[: self.max_bytes]})
 
     def _patch(self, data: Json) -> Json:
-        return self._api.request("PATCH", self._path, {"data": data}, content_type=_MERGE)
+        return self._api.request("PATCH", self._path, {"data": data}, content_type=MERGE_PATCH)
 
 
 def stored_histories(api: Api, namespace: str | None) -> Iterator[tuple[str, str]]:

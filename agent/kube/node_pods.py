@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from agent.common.types import Json
 from agent.declared.pods import HOLD_LABEL, PREFIX, annotations, is_managed, labels
 from agent.kube.api import Api, path
+from agent.kube.kills import OOM_KILLED_AT, is_evicted_by_kubelet, oom_killed_at
 from agent.kube.objects import on_node, phase
 from agent.kube.options import Options
 from agent.kube.watch_cache import WatchCache
@@ -34,7 +35,9 @@ def node_pod_cache(api: Api, options: Options, namespace: str, on_change: Callab
 
 def _names_only(pod: Json) -> Json:
     names = {key: pod["metadata"][key] for key in ("uid", "namespace", "name")}
-    return {"metadata": names | {"labels": labels(pod)}, "status": {"phase": phase(pod)}}
+    status = pod.get("status") or {}
+    eviction = {key: status[key] for key in ("reason", "message")} if is_evicted_by_kubelet(status) else {}
+    return {"metadata": names | {"labels": labels(pod)}, "status": {"phase": phase(pod)} | eviction}
 
 
 def _slim(pod: Json) -> Json:
@@ -53,4 +56,8 @@ def _slim(pod: Json) -> Json:
 
 
 def _slim_containers(containers: Iterable[Json]) -> list[Json]:
-    return [{key: container[key] for key in _CONTAINER_KEYS if key in container} for container in containers]
+    return [
+        {key: container[key] for key in _CONTAINER_KEYS if key in container}
+        | ({OOM_KILLED_AT: at} if (at := oom_killed_at(container)) else {})
+        for container in containers
+    ]

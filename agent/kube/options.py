@@ -19,6 +19,7 @@ class Options:
     hold_ttl: float
     hold_priority_class: str
     hold_owner: str
+    history_config_maps: str
     memory_watchdog_interval: float
 
     @property

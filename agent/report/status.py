@@ -16,9 +16,9 @@ from agent.policy.reasons import Skip, Trigger
 from agent.policy.selector import Choice, eviction_order, has_evictable_runtime, is_within_request, why_nobody
 from agent.policy.snapshot import HOST, Limit, UnmanagedPod
 from agent.policy.trigger import Shortage, shortages
-from agent.policy.usage import may_hold
+from agent.policy.usage import grower, may_hold
 from agent.policy.workload import Role, Workload
-from agent.report.explain import SKIPS, explain_level, explain_wait
+from agent.report.explain import SKIPS, explain_growth, explain_level, explain_wait
 from agent.report.health import notes
 
 Document = dict[str, Any]
@@ -44,6 +44,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
         "limits": [_limit(limit, step, policy) for limit in snapshot.memory.limits],
         "gpus": [gpu_status(gpu) for gpu in snapshot.memory.gpus],
         "time_to_critical_seconds": forecast if math.isfinite(forecast) else None,
+        "growing": _growing(snapshot.workloads, limit_name),
         "stall_ratio": snapshot.memory.stall.full_10s if snapshot.memory.stall else None,
         "unexplained_bytes": snapshot.unexplained_bytes if snapshot.memory.limits else None,
         "guard": {
@@ -96,6 +97,14 @@ def unmanaged_status(pod: UnmanagedPod) -> Document:
 
 def _names(workload: Workload) -> Document:
     return {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
+
+
+def _growing(workloads: tuple[Workload, ...], limit_name: str) -> Document | None:
+    if not (found := grower(workloads, limit_name)):
+        return None
+    workload, growth = found
+    figures = {"grown_bytes": growth.grown_bytes, "seconds": growth.seconds}
+    return _names(workload) | figures | {"explanation": explain_growth(workload, growth)}
 
 
 def _workload(workload: Workload, limit_name: str, step: Step, policy: Policy) -> Document:

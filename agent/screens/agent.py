@@ -70,6 +70,8 @@ def _memory(status: Json) -> Iterator[RenderableType]:
         marks = f"W: Warning below {format_bytes(limit['warning_bytes'])}"
         table.add_row("", plain(f"{marks}, C: Critical below {format_bytes(limit['critical_bytes'])}", "dim"))
     table.add_row("Forecast", _forecast(status))
+    if status.get("growing"):  # an agent of an earlier release has no such key
+        table.add_row("Growing", plain(status["growing"]["explanation"]))
     guard = status["guard"]
     if guard["ratio"] is not None:
         held = f"managed workloads hold {guard['ratio']:.0%} of memory in use"

@@ -88,7 +88,7 @@ metalAgent:
   # Paths in the container, at which the chart mounts the volumes.
   # Blocks and eviction history, on an emptyDir.
   stateDir: /var/lib/llmkube-watchdog
-  # Set it, to /records for example, to keep incident records on an emptyDir.
+  # Set it, to /records for example, to keep incident records on an emptyDir. See also persistRecords.
   recordDir: ""
   # The node's /proc and /sys/fs/cgroup, read-only.
   procRoot: /host/proc
@@ -96,7 +96,13 @@ metalAgent:
   # The container's own sysfs lists the node's GPUs, so nothing is mounted for this.
   sysRoot: /sys
 
-# The same events, POSTed as JSON. The URL comes from an existing Secret in the release's namespace.
+history:
+  # Keeps each node's history and eviction budget in eight ConfigMaps, so that they outlast the agent's pod.
+  enabled: true
+# Keeps incident records in a folder on each node, 128 MiB at most, so that they do too. See docs/security.md.
+persistRecords: false
+
+# The events of metalAgent.onEvent, POSTed as JSON. The URL comes from an existing Secret in the release's namespace.
 notify:
   secretName: ""
   secretKey: url

@@ -48,7 +48,7 @@ def start_prometheus(tmp_path):
 
 
 def dashboard_queries():
-    (config_map,) = of_kind("ConfigMap", render(MONITORING_ON))
+    (config_map,) = (found for found in of_kind("ConfigMap", render(MONITORING_ON)) if "data" in found)
     panels = json.loads(config_map["data"]["llmkube-watchdog.json"])["panels"]
     return [target["expr"] for panel in panels for target in panel["targets"]]
 
@@ -71,6 +71,9 @@ def test_an_incident_fires_its_alerts_and_fills_every_panel(node, host, nvidia, 
     node.is_stuck = True
     node.squeeze(3)
     until(lambda: firing() == {"WatchdogMemoryCritical", "WatchdogEvicted"}, "the alerts")
+
+    (alert,) = query("ALERTS{alertname='WatchdogEvicted'}")
+    assert (alert["metric"]["name"], alert["metric"]["node"]) == ("batch", node.name)
 
     queries = dashboard_queries()
     assert queries

@@ -20,8 +20,17 @@ from tests.chart.helm import (
     variables,
 )
 
-NOT_FOR_A_POD = {"config", "discover", "kubeconfig", "nodeName", "notifyUrl", "supervisors", "workloads"}
-SET_BY_THE_CHART = {"cgroup_root", "hold_image", "hold_namespace", "proc_root", "state_dir"}
+NOT_FOR_A_POD = {
+    "config",
+    "discover",
+    "historyConfigMaps",
+    "kubeconfig",
+    "nodeName",
+    "notifyUrl",
+    "supervisors",
+    "workloads",
+}
+SET_BY_THE_CHART = {"cgroup_root", "history_config_maps", "hold_image", "hold_namespace", "proc_root", "state_dir"}
 
 
 def pod_spec(*args, **options):
@@ -178,7 +187,7 @@ def test_the_notify_url_comes_from_a_secret_and_a_hook_stays_text():
 
 
 def test_a_cluster_without_admission_policies_gets_none():
-    assert len(of_kind("ValidatingAdmissionPolicy", render(EVICTION_ON, kubernetes="1.30.2-gke.100"))) == 4
+    assert len(of_kind("ValidatingAdmissionPolicy", render(EVICTION_ON, kubernetes="1.30.2-gke.100"))) == 5
     assert not of_kind("ValidatingAdmissionPolicy", render(EVICTION_ON, kubernetes="1.29.0"))
 
 

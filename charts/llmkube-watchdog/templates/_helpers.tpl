@@ -51,6 +51,11 @@ helm.sh/chart: {{ include "watchdog.labelValue" (print .Chart.Name "-" .Chart.Ve
 {{ .Values.metalAgent.holdPriorityClass | default (include "watchdog.globalName" .) }}
 {{- end }}
 
+{{/* Not empty unless it is turned off. `helm upgrade --reuse-values` from a release with no such value gives none. */}}
+{{- define "watchdog.keepsHistory" -}}
+{{- if dig "enabled" true (.Values.history | default dict) }}true{{ end }}
+{{- end }}
+
 {{/* metalAgent, with what the chart supplies filled in. */}}
 {{- define "watchdog.settings" -}}
 {{- $settings := deepCopy .Values.metalAgent }}
@@ -61,6 +66,12 @@ helm.sh/chart: {{ include "watchdog.labelValue" (print .Chart.Name "-" .Chart.Ve
 {{- if include "watchdog.evicts" . }}
 {{- $_ = set $settings "holdPriorityClass" (include "watchdog.holdPriorityClass" .) }}
 {{- $_ = set $settings "holdOwner" ($settings.holdOwner | default (print "configmap/" (include "watchdog.globalName" .))) }}
+{{- end }}
+{{- if include "watchdog.keepsHistory" . }}
+{{- $_ = set $settings "historyConfigMaps" (printf "%s/%s-history" .Release.Namespace (include "watchdog.name" .)) }}
+{{- end }}
+{{- if .Values.persistRecords }}
+{{- $_ = set $settings "recordDir" ($settings.recordDir | default "/records") }}
 {{- end }}
 {{- toJson $settings }}
 {{- end }}

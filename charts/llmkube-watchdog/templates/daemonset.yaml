@@ -54,6 +54,25 @@ spec:
         runAsGroup: {{ int .Values.runAsUser }}
         seccompProfile:
           type: RuntimeDefault
+      {{- if .Values.persistRecords }}
+      # The kubelet makes the node's folder for root.
+      initContainers:
+        - name: own-records
+          image: {{ include "watchdog.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [chown, -hR, "{{ ternary 0 (int .Values.runAsUser) $drm }}", /records]
+          resources:
+            requests: {{ toJson $resources }}
+            limits: {{ toJson $resources }}
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [CHOWN]}
+          volumeMounts:
+            - {name: records, mountPath: /records}
+      {{- end }}
       containers:
         - name: watchdog
           image: {{ include "watchdog.image" . | quote }}
@@ -135,5 +154,9 @@ spec:
         {{- end }}
         {{- if $settings.recordDir }}
         - name: records
+          {{- if .Values.persistRecords }}
+          hostPath: {path: /var/lib/{{ include "watchdog.globalName" . }}/records, type: DirectoryOrCreate}
+          {{- else }}
           emptyDir: {}
+          {{- end }}
         {{- end }}
