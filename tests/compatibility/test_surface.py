@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import yaml
 from agent.cli.main import COMMANDS, build_parser
 from agent.declared import pods
 from agent.kube.events import REASONS
+from agent.kube.history import LABEL as HISTORY_LABEL
 from agent.kube.hold_pod import NAME_LABEL, NAMESPACE_LABEL, RECORD_ANNOTATION, WORKLOAD_LABEL
 from agent.kube.wanted_conditions import REASONS_BEST_FIRST, TYPE
 from agent.policy.reasons import Wait
@@ -69,7 +71,7 @@ def test_names():
     names = {
         "label": (
             *(pods.SERVICE_LABEL, pods.MANAGED_LABEL, "=".join(pods.AGENT_LABEL)),
-            *(pods.HOLD_LABEL, WORKLOAD_LABEL, NAME_LABEL, NAMESPACE_LABEL),
+            *(pods.HOLD_LABEL, WORKLOAD_LABEL, NAME_LABEL, NAMESPACE_LABEL, HISTORY_LABEL),
         ),
         "annotation": (RECORD_ANNOTATION, *(pods.PREFIX + each for each in pods.ANNOTATIONS)),
         f"condition {TYPE}": REASONS_BEST_FIRST,
@@ -112,6 +114,11 @@ def test_json_of_the_offline_commands():
         "doctor": ("doctor", "--port=0"),
     }
     check("offline", [path for name, args in commands.items() for path in paths(output(*args), name)])
+
+
+def test_json_of_the_history(tmp_path):
+    shutil.copy(ROOT / "tests" / "formats" / "history-v1.json", tmp_path / "history.json")
+    check("history", paths(output("history", f"--state-dir={tmp_path}"), "history"))
 
 
 @pytest.mark.skipif(not own_address(), reason="the pod proxy needs an address that is not loopback")

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from agent.kube.api import path
+from tests.rig.command import command
 from tests.rig.waiting import until
 
 FORMATS = Path(__file__).parent
@@ -23,6 +24,14 @@ def test_config_and_state_v1(host, start_agent, tmp_path):
     )
     assert host.start(host.argv(program="nightly.py")).wait(30)
     assert prod.poll() is None
+
+
+def test_history_v1(tmp_path):
+    shutil.copy(FORMATS / "history-v1.json", tmp_path / "history.json")
+    stored = json.loads((FORMATS / "history-v1.json").read_text())["incidents"]
+    shown = json.loads(command("history", f"--state-dir={tmp_path}", "-o", "json").stdout)["incidents"]
+    for before, after in zip(stored, shown, strict=True):
+        assert before.items() <= after.items()
 
 
 def test_hold_v1(node, start_agent):

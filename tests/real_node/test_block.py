@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import time
 from dataclasses import dataclass
 
@@ -10,8 +9,7 @@ import pytest
 
 from tests.real_node import debian, workloads
 from tests.real_node.scenario import BATCH, PROD, PROD_TARGET_MIB, Scenario, fate
-from tests.real_node.shell import kubectl, until
-from tests.real_node.watchdog import HERE
+from tests.real_node.shell import until
 from tests.real_node.workloads import condition
 from tests.rig.command import command
 
@@ -37,7 +35,7 @@ class Block:
 def block(booted, release):
     """`batch` has been evicted, and `prod` fills the node."""
     booted.use_kubelet()
-    release.install(recordDir="/records")
+    release.install(persist_records=True)
     try:
         Scenario().start()
         release.wait_until_it_sees(2)
@@ -74,15 +72,6 @@ def test_doctor_is_content_and_fits_beside_the_agent(booted, watchdog, record):
     assert watchdog.restarts() == 0
 
 
-@pytest.mark.usefixtures("block")
-def test_its_record_can_be_copied_off_the_node_and_replayed(watchdog):
-    folder = debian.CACHE / "records"
-    shutil.rmtree(folder, ignore_errors=True)
-    kubectl("cp", HERE, f"{watchdog.pod()['metadata']['name']}:/records", str(folder))
-    replayed = ask("replay", max(folder.glob("incident-*.jsonl")))
-    assert "evicted models/batch" in replayed
-
-
 def test_it_outlasts_a_killed_agent_and_an_upgrade(booted, watchdog, block):
     def assert_the_agent_knows_it():
         watchdog.wait_until_it_sees(1)
@@ -96,9 +85,20 @@ def test_it_outlasts_a_killed_agent_and_an_upgrade(booted, watchdog, block):
     until("the agent to restart", lambda: watchdog.restarts() == 1)
     assert_the_agent_knows_it()
 
-    watchdog.install()
+    watchdog.install(persist_records=True, logLevel="debug")
     until("a new agent", lambda: watchdog.pod()["metadata"]["uid"] != first["metadata"]["uid"])
     assert_the_agent_knows_it()
+
+
+@pytest.mark.usefixtures("block")
+def test_the_new_agent_has_the_history_and_the_record_of_the_old():
+    incidents = json.loads(ask("history", "--cluster", "--output=json"))["incidents"]
+    (evicted,) = (incident for incident in incidents if incident["kind"] == "evicted")
+    assert (evicted["node"], evicted["name"], evicted["growing"]["name"]) == ("node-1", "batch", "prod")
+    oldest = ask("record", "--node=node-1", "--list").split()[0]
+    record = debian.CACHE / "incident.jsonl"
+    record.write_text(ask("record", oldest, "--node=node-1"))
+    assert "evicted models/batch" in ask("replay", record)
 
 
 def test_batch_stays_away_for_five_minutes_and_returns_once_prod_is_gone(booted, watchdog, block, record):

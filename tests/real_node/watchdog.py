@@ -27,11 +27,12 @@ class Watchdog:
             self.install(**settings)
         until("the last test's hold to go", lambda: not self.holds())
 
-    def install(self, **settings: object) -> None:
+    def install(self, persist_records: bool = False, **settings: object) -> None:
         """Or upgrades. Eviction is on, and all else is default but for these keys of `metalAgent`."""
         repository, tag = images.WATCHDOG.split(":")
         values = {f"metalAgent.{key}": value for key, value in ({"evictionEnabled": "true"} | settings).items()}
         values |= {"image.repository": repository, "image.tag": tag, "resources.cpu": CPU}
+        values["persistRecords"] = str(persist_records).lower()
         flags = (f"--set={key}={value}" for key, value in values.items())
         helm("upgrade", "--install", RELEASE, CHART, HERE, "--create-namespace", *flags)
         self._settings = settings
