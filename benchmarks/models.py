@@ -48,7 +48,8 @@ def _unloads(kind: type[Ollama | Router]) -> list[Row]:
         server.load("code")
         flags = ("--discover", "--eviction-enabled", "--max-evictions=99", "--evictable-runtimes=none")
         kept = f"--state-dir={lab.folder()}"
-        agent = lab.agent(*host.flags, *flags, kept, DEFAULT_TICK, f"--max-grace-period={GRACE_SECONDS}")
+        timing = (DEFAULT_TICK, f"--max-grace-period={GRACE_SECONDS}", "--recovery-period=0.5s")
+        agent = lab.agent(*host.flags, *flags, kept, *timing)
 
         def trial(is_busy: bool) -> float:
             embed = server.load("embed")
