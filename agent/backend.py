@@ -15,6 +15,10 @@ class Backend(Protocol):
     def jobs(self) -> list[Job]:
         """Its background work."""
 
+    @property
+    def has_claims(self) -> bool:
+        """Whether a workload may be about to take memory that it has declared."""
+
     def inventory(self) -> Inventory:
         """The workloads, from what is known already. It never waits on another program."""
 

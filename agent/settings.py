@@ -14,7 +14,7 @@ from agent.common.errors import UserError, did_you_mean
 from agent.common.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
 from agent.declared.hooks import parse_command, parse_secret_url
 from agent.declared.selectors import Selector, parse_selector
-from agent.declared.words import parse_flag, parse_gpu_limit, parse_priority, parse_runtime
+from agent.declared.words import parse_flag, parse_model_size, parse_priority, parse_runtime
 from agent.host.entries import Entry
 from agent.kube.options import Options
 from agent.policy.config import Mode, Policy, RespawnPolicy
@@ -141,7 +141,9 @@ class WorkloadSettings(_Section):
     eviction_protection: Flag = False
     runtime: Annotated[str, BeforeValidator(lambda value: parse_runtime("" if value is None else _text(value)))] = ""
     device_memory: Annotated[int, BeforeValidator(parse_bytes)] = 0
-    gpu_memory_limit: Annotated[int, BeforeValidator(parse_gpu_limit)] = 0
+    gpu_memory_limit: Annotated[int, BeforeValidator(parse_model_size)] = 0
+    expected_memory: Annotated[int, BeforeValidator(parse_model_size)] = 0
+    expected_gpu_memory: Annotated[int, BeforeValidator(parse_model_size)] = 0
     stop_command: Command = ()
     start_command: Command = ()
 
@@ -165,6 +167,8 @@ class WorkloadSettings(_Section):
             runtime=self.runtime,
             device_bytes=self.device_memory,
             gpu_limit_bytes=self.gpu_memory_limit,
+            expected_bytes=self.expected_memory,
+            expected_gpu_bytes=self.expected_gpu_memory,
             stop_command=self.stop_command,
             start_command=self.start_command,
         )
@@ -213,6 +217,9 @@ class Settings(BaseSettings):
     enforce_gpu_limits: Flag = _setting(False, "evict a workload that is over its budget on a GPU that it shares")
     last_resort: OptionalAvailable = _setting(
         "", "below this much available host memory, evict even the last workload, of any runtime"
+    )
+    kernel_backstop: Flag = _setting(
+        False, "have the kernel's OOM killer choose as the agent would, and finish an eviction that cannot wait"
     )
     discover: Flag = _setting(True, "host mode: find llama.cpp, Ollama, oMLX, SGLang, TGI and vLLM")
     supervisors: Flag = _setting(

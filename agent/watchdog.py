@@ -51,7 +51,8 @@ class Watchdog:
     def nudge(self) -> None:
         """An outcome has come, or the workloads have changed. On a calm node that can wait for the tick."""
         step, ledger = self.latest, self._state.ledger
-        if step and (step.decision.trigger or step.snapshot.inventory.stale or ledger.attempts or ledger.blocks):
+        is_busy = step and (step.decision.trigger or step.snapshot.inventory.stale or ledger.attempts or ledger.blocks)
+        if is_busy or self._backend.has_claims:
             self.step_now()
 
     def step_now(self) -> None:

@@ -8,6 +8,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from agent import version
 from agent.backend import Backend
+from agent.backstop.adjuster import Processes
+from agent.backstop.backstop import Backstop
 from agent.common.jobs import Clock, Job, steady_clock
 from agent.evictor import Evictor
 from agent.formats.history import StoredHistory, encode_history
@@ -15,8 +17,8 @@ from agent.formats.record import Header
 from agent.history.keeper import FileStore, Keeper
 from agent.history.kills import Kills
 from agent.host.backend import HostBackend
+from agent.host.requests import Requests
 from agent.host.supervisors.starts import Starts
-from agent.host.unblock import Requests
 from agent.node.cgroups import Cgroups
 from agent.node.gpu.gpus import Gpus
 from agent.node.gpu.sources import gpu_sources
@@ -34,6 +36,7 @@ from agent.records.routes import list_records, one_record
 from agent.report.health import problems, warnings
 from agent.report.metrics import Metrics
 from agent.report.notices import Notices
+from agent.report.peaks import Peaks
 from agent.report.server import JSON, Response, Server, verdict
 from agent.report.status import status
 from agent.settings import Settings
@@ -63,7 +66,8 @@ class Agent:
         self.server = self._listen()
         url = settings.notify_url.get_secret_value()
         self._notices = Notices(settings.on_event, url, settings.node_name, self._policy)
-        self._reporters = [self._metrics.report, self._notices.report, *reporters]
+        self._peaks = Peaks()
+        self._reporters = [self._metrics.report, self._peaks.report, self._notices.report, *reporters]
         self._jobs = [self.server.job, *self._notices.jobs]
         self._recorder = self._record() if settings.record_dir else None
         self._state_file = StateFile(settings.state_dir) if settings.state_dir else None
@@ -73,12 +77,17 @@ class Agent:
         self._requests: Requests | None = None
         self._starts: Starts | None = None
         is_host = settings.mode == Mode.HOST
-        self.backend, sizer = self._on_host(state) if is_host else self._in_cluster(cgroups)
+        self.backend, sizer, self.processes = self._on_host(state) if is_host else self._in_cluster(cgroups)
         self._reporters.append(self._keeper.report)
         self._jobs.append(self._keeper.job)
         host = host or HostMemory(settings.proc_root)
         self._gpus = self._watch_gpus()
-        self._sampler = Sampler(host, settings.proc_root, cgroups, self._gpus, sizer, self._policy, self._clock)
+        self._backstop = Backstop(self._policy, self.processes, cgroups, settings.state_dir, self._memory, self._clock)
+        self._reporters.insert(0, self._backstop.report)
+        self._jobs += self._backstop.jobs
+        self._sampler = Sampler(
+            host, settings.proc_root, cgroups, self._gpus, sizer, self._backstop.killed_among, self._policy, self._clock
+        )
         # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
         durable = self._state_file if is_host else None
         self._evictor = Evictor(
@@ -128,6 +137,7 @@ class Agent:
         if self._watchdog:
             self._watchdog.job.stop()
             self._watchdog.job.join(SHUTDOWN_SECONDS / 4)
+        self._backstop.adjuster.restore(SHUTDOWN_SECONDS)
         if self._state_file:
             self._state_file.flush(max(0.1, deadline - time.monotonic()))
         if self._recorder:
@@ -146,9 +156,10 @@ class Agent:
         self._jobs.append(recorder.job)
         return recorder
 
-    def _on_host(self, state: State) -> tuple[Backend, Sizer]:
-        self._requests = Requests(self._settings.state_dir, state.ledger, self._nudge)
+    def _on_host(self, state: State) -> tuple[Backend, Sizer, Processes]:
         entries = [workload.entry() for workload in self._settings.workloads]
+        expects_claims = any(entry.expects_memory for entry in entries)
+        self._requests = Requests(self._settings.state_dir, state.ledger, expects_claims, self._nudge)
         self._starts = Starts(self._settings.state_dir, entries)
         store = FileStore(self._settings.state_dir) if self._settings.state_dir else None
         self._keeper = Keeper(store, Kills(self._settings.proc_root, None).since_last_step)
@@ -166,9 +177,9 @@ class Agent:
             on_change=self._nudge,
             clock=self._clock,
         )
-        return backend, backend
+        return backend, backend, backend.processes
 
-    def _in_cluster(self, cgroups: Cgroups) -> tuple[Backend, Sizer]:
+    def _in_cluster(self, cgroups: Cgroups) -> tuple[Backend, Sizer, Processes]:
         from agent.kube.backend import KubeBackend  # a host is spared the Kubernetes client's memory
 
         settings = self._settings
@@ -178,7 +189,7 @@ class Agent:
         self._keeper = Keeper(backend.history_store, kills.since_last_step, backend.take_over)
         self._reporters.append(backend.report)
         self._jobs.append(sizer.job)
-        return backend, sizer
+        return backend, sizer, lambda: sizer.processes(backend.managed_keys())
 
     def _watch_gpus(self) -> Gpus:
         settings, backend = self._settings, self.backend
@@ -229,7 +240,7 @@ class Agent:
     def _unready(self) -> list[str]:
         step = self._watchdog and self._watchdog.latest
         found = problems(step.snapshot, step.state.ledger, self._policy) if step else ["there is no reading yet"]
-        return self.unhealthy() + found
+        return [*self.unhealthy(), *found, *filter(None, [self._backstop.adjuster.failure])]
 
     def _warnings(self) -> list[str]:
         step = self._watchdog and self._watchdog.latest
@@ -243,7 +254,11 @@ class Agent:
         if not step:
             return verdict(self._unready())
         folder = self._requests and self._requests.folder
-        document = status(step, self._policy, self._identity, self._unready()) | {"unblock_dir": folder and str(folder)}
+        document = status(step, self._policy, self._identity, self._unready(), self._peaks) | {
+            "unblock_dir": folder and str(folder)
+        }
+        order = self._backstop.adjuster.kernel_order(step.snapshot.workloads) if self._policy.kernel_backstop else None
+        document["kernel_order"] = order
         return 200, JSON, json.dumps(document).encode()
 
 

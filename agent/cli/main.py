@@ -20,6 +20,7 @@ COMMANDS = {
     "status": "what an agent sees, and what it would do at Critical",
     "doctor": "check that the agent could do its job here",
     "unblock": "let an evicted workload come back",
+    "make-room": "wait until there is room for the memory that a workload expects",
     "history": "who was stopped, when the agent held fire, and what followed",
     "record": "fetch an incident record from an agent",
     "cleanup": "remove the holds and conditions that agents have left in a cluster",
@@ -43,7 +44,7 @@ def build_parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name in argv[:1]:
-            module = importlib.import_module(f"agent.cli.{name}")
+            module = importlib.import_module(f"agent.cli.{name.replace('-', '_')}")
             module.configure(command)
             command.set_defaults(run=module.run)
     return parser

@@ -3,13 +3,11 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable
 
 from agent.cli.flags import add_settings, load_settings
-from agent.cli.target import add_target_options, connect, wants_cluster
+from agent.cli.target import add_target_options, one_agent
 from agent.common.errors import UserError
 from agent.common.text import printable
-from agent.report.client import fetch, local_url
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    ask = _agent(args)
+    ask = one_agent(
+        args, load_settings(args), "say whose record with --node; `history` shows the nodes that had incidents"
+    )
     try:
         listing = json.loads(ask("/records"))
         is_recording, names = listing["recording"], [str(name) for name in listing["records"]]
@@ -38,16 +38,3 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"that agent has no record named {args.name}; see --list")
     sys.stdout.buffer.write(ask(f"/records/{args.name or names[-1]}"))
     return 0
-
-
-def _agent(args: argparse.Namespace) -> Callable[[str], bytes]:
-    settings = load_settings(args)
-    if not wants_cluster(args, "url", "port"):
-        return lambda route: fetch(args.url or local_url(settings.bind_address, settings.port), route)
-    from agent.kube.agents import download, find_agents
-
-    api = connect(settings.kubeconfig, args.context)
-    pods = find_agents(api, None if args.all_namespaces else args.namespace, args.node)
-    if len({pod["spec"].get("nodeName") for pod in pods}) > 1:
-        raise UserError("say whose record with --node; `history` shows the nodes that had incidents")
-    return lambda route: download(api, pods[0], route)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from agent.cli.flags import add_settings, load_settings
 from agent.common.errors import UserError
+from agent.common.pinning import pin_own_pages
 
 if TYPE_CHECKING:
     from agent.wiring import Agent
@@ -39,9 +40,10 @@ def _serve(args: argparse.Namespace) -> None:
 
     writer = LogWriter(settings.log_level, settings.log_format)
     agent = Agent(settings, [log_changes])
+    is_pinned = settings.policy().may_act and pin_own_pages()
     eviction = "a dry run" if settings.dry_run else "on" if settings.eviction_enabled else "off"
     message = f"watching in {settings.mode} mode, on port {agent.server.port}; eviction is {eviction}"
-    log.info("started", message=message, mode=settings.mode.value, port=agent.server.port)
+    log.info("started", message=message, mode=settings.mode.value, port=agent.server.port, pinned=is_pinned)
     writer.job.start()
     try:
         agent.start(writer.job)

@@ -1,14 +1,16 @@
-"""What `status`, `doctor` and `unblock` share: whether they are meant for this host or for a cluster."""
+"""What the commands that ask an agent share: whether they are meant for this host or for a cluster."""
 
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from agent.cli.options import add_cluster_options
 from agent.common.errors import UserError
 from agent.common.types import Json
-from agent.report.client import ANSWER_SECONDS, checked
+from agent.report.client import ANSWER_SECONDS, checked, fetch, local_url
+from agent.settings import Settings
 
 if TYPE_CHECKING:
     from agent.kube.api import Api
@@ -51,3 +53,16 @@ def survey(api: "Api", namespace: str | None, node: str | None) -> list[Json]:
     from agent.kube.agents import ask_agents, find_agents
 
     return ask_agents(api, find_agents(api, namespace, node), ANSWER_SECONDS if node else ROW_SECONDS, checked)
+
+
+def one_agent(args: argparse.Namespace, settings: Settings, if_several: str) -> Callable[[str], bytes]:
+    """What fetches a route from the agent that the flags name."""
+    if not wants_cluster(args, "url", "port", "state_dir"):
+        return lambda route: fetch(args.url or local_url(settings.bind_address, settings.port), route)
+    from agent.kube.agents import download, find_agents
+
+    api = connect(settings.kubeconfig, args.context)
+    pods = find_agents(api, None if args.all_namespaces else args.namespace, args.node)
+    if len({pod["spec"].get("nodeName") for pod in pods}) > 1:
+        raise UserError(if_several)
+    return lambda route: download(api, pods[0], route)

@@ -10,7 +10,7 @@ from agent.cli.flags import add_settings, load_settings
 from agent.cli.target import add_target_options, connect, wants_cluster
 from agent.common.errors import UserError
 from agent.common.text import printable
-from agent.host.unblock import folder_in, request
+from agent.host.requests import folder_in, request_unblock
 from agent.report.client import NoAgentError, fetch_status, local_url
 from agent.settings import Settings
 from agent.state_file import read_ledger
@@ -54,7 +54,7 @@ def _through_agent(name: str, url: str) -> int:
     if not _wait_for(lambda: fetch_status(url)["unblock_dir"], ANSWER_SECONDS):
         raise UserError("the agent has no folder for requests; its log says why")
     for block_id in ids:
-        request(Path(fetch_status(url)["unblock_dir"]), block_id)
+        request_unblock(Path(fetch_status(url)["unblock_dir"]), block_id)
     if not _wait_for(lambda: ids.isdisjoint(block["id"] for block in fetch_status(url)["blocks"]), ANSWER_SECONDS):
         raise UserError(f"the agent has not taken up the request within {ANSWER_SECONDS:g} s; its log may say why")
     return _say(f"{name} is unblocked.")
@@ -71,7 +71,7 @@ def _through_state_dir(name: str, state_dir: str) -> int:
     if not ids:
         return _not_blocked(name, f"in {state_dir}", blocks().values())
     for block_id in ids:
-        request(folder_in(state_dir), block_id)
+        request_unblock(folder_in(state_dir), block_id)
     if _wait_for(lambda: ids.isdisjoint(blocks()), STOPPED_AGENT_SECONDS):
         return _say(f"{name} is unblocked.")
     return _say(f"No agent has answered yet. The next to start with {state_dir} unblocks {name} at once.")

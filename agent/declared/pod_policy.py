@@ -11,7 +11,7 @@ from agent.common.quantity import parse_bytes
 from agent.common.types import Json
 from agent.declared.pods import ANNOTATIONS, PREFIX, annotations, is_never_a_victim, labels, service_name
 from agent.declared.stacks import restarts_as_a_group
-from agent.declared.words import parse_flag, parse_gpu_limit, parse_priority, parse_runtime
+from agent.declared.words import parse_flag, parse_model_size, parse_priority, parse_runtime
 from agent.policy.workload import SHARED_DAEMONS, Priority, Workload
 
 T = TypeVar("T")
@@ -38,7 +38,9 @@ def with_policy(
     protected = annotated.protection()
     runtime = annotated.read("runtime", parse_runtime)
     device_bytes = annotated.read("device-memory", parse_bytes, protects=False)
-    gpu_limit = annotated.read("gpu-memory-limit", parse_gpu_limit, protects=False) or 0
+    gpu_limit = annotated.read("gpu-memory-limit", parse_model_size, protects=False) or 0
+    expected_bytes = annotated.read("expected-memory", parse_model_size, protects=False)
+    expected_gpu_bytes = annotated.read("expected-gpu-memory", parse_model_size, protects=False)
     is_gpu_limit_binding = True
     class_priority = priority_classes.get(pod["spec"].get("priorityClassName", ""))
     sources = [annotated]
@@ -77,11 +79,17 @@ def with_policy(
         device_bytes=device_bytes or 0,
         gpu_limit_bytes=gpu_limit,
         is_gpu_limit_binding=is_gpu_limit_binding,
+        expected_bytes=expected_bytes or 0,
+        expected_gpu_bytes=expected_gpu_bytes or 0,
         policy_known=service is not None or not service_name(pod),
         grace_seconds=math.ceil(pod["spec"].get("terminationGracePeriodSeconds", 30)),
     )
     notes = [note for source in sources for note in source.notes]
     return workload, [f"{note} (treated as protected)" for note in notes] if is_doubtful else notes
+
+
+def expects_memory(pod: Json) -> bool:
+    return any(key.startswith("expected-") for key in _ours(annotations(pod)))
 
 
 def our_metadata(resource: Json) -> Json:

@@ -15,7 +15,15 @@ RELAY_LABEL = "inference.llmkube.dev/metal-relay"
 MANAGED_LABEL = PREFIX + "managed"
 HOLD_LABEL = PREFIX + "hold"
 AGENT_LABEL = ("app.kubernetes.io/name", "llmkube-watchdog")
-ANNOTATIONS = ("priority", "eviction-protection", "runtime", "device-memory", "gpu-memory-limit")
+ANNOTATIONS = (
+    "priority",
+    "eviction-protection",
+    "runtime",
+    "device-memory",
+    "gpu-memory-limit",
+    "expected-memory",
+    "expected-gpu-memory",
+)
 SYSTEM_CLASSES = ("system-node-critical", "system-cluster-critical")
 
 

@@ -27,8 +27,8 @@ def parse_runtime(value: object) -> str:
     return _RUNTIME_SPELLINGS.get(name, name)
 
 
-def parse_gpu_limit(value: object) -> int:
-    """0 is none. A bare `24` would be 24 bytes, which every model exceeds."""
+def parse_model_size(value: object) -> int:
+    """0 is none. A bare `24` would be 24 bytes, which no model is."""
     size = parse_bytes(value)
     if 0 < size < MIB:
         raise UserError(f"{str(value).strip()!r} is {size} bytes; give it a unit, such as Gi")

@@ -9,6 +9,7 @@ NO_VICTIM = "it is on, but nothing that runs now could be chosen"
 
 class Verdict(StrEnum):
     OK = "ok"
+    TIP = "tip"  # a setting that would help on this machine
     SKIPPED = "skipped"  # it could not be checked from here
     WARN = "warn"  # the agent works, but perhaps not as you expect
     FAIL = "fail"  # the agent could not do its job

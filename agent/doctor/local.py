@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from agent.common.errors import UserError
+from agent.doctor.any_rate import check_backstop, suggest_claims
 from agent.doctor.finding import Finding, Verdict
 from agent.doctor.gpus import check_gpus
 from agent.doctor.machine import check_cgroups, check_folders, check_memory, check_port
@@ -12,7 +13,7 @@ from agent.policy.config import Mode
 from agent.policy.snapshot import Snapshot
 from agent.report.status import gpu_status, unmanaged_status
 from agent.settings import Settings
-from agent.wiring import onlooker
+from agent.wiring import Agent, onlooker
 
 
 def check_local(settings: Settings) -> Iterator[Finding]:
@@ -23,7 +24,8 @@ def check_local(settings: Settings) -> Iterator[Finding]:
         if settings.mode == Mode.KUBERNETES:
             yield from _in_cluster(settings)
         else:
-            yield from _check_view(onlooker(settings).sample(), settings)
+            agent = onlooker(settings)
+            yield from _check_view(agent, agent.sample(), settings)
     except UserError as error:
         yield Finding("cluster", Verdict.FAIL, str(error), "check --kubeconfig, the network and the permissions")
 
@@ -36,16 +38,19 @@ def _in_cluster(settings: Settings) -> Iterator[Finding]:
 
     api, policy = Api(settings.kubeconfig or None), settings.policy()
     yield from check_access(api, settings.kube_options(), policy.may_act)
-    snapshot = onlooker(settings).sample()
-    yield from _check_view(snapshot, settings)
+    agent = onlooker(settings)
+    snapshot = agent.sample()
+    yield from _check_view(agent, snapshot, settings)
     yield from check_unmanaged(map(unmanaged_status, snapshot.inventory.unmanaged))
     sizes = [limit.total_bytes for limit in snapshot.memory.limits if not limit.is_gpu]
     limits = [(size, policy.memory_pressure_critical.of(size)) for size in sizes]
     yield from check_node(api, settings.node_name, limits, policy.may_act)
 
 
-def _check_view(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
+def _check_view(agent: Agent, snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
     yield from check_memory(snapshot.memory, settings)
     gpus = [gpu_status(gpu) for gpu in snapshot.memory.gpus]
     yield from check_gpus(gpus, settings.mode, settings.policy().defends_gpus)
     yield from check_workloads(snapshot, settings)
+    yield from check_backstop(agent.processes(), settings) if settings.kernel_backstop else ()
+    yield from suggest_claims(snapshot, settings)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from agent.declared.pods import MANAGED_LABEL
 from agent.doctor.finding import NO_VICTIM, Finding, Verdict, fail_if
 from agent.policy.config import Mode, Policy
-from agent.policy.decide import choose
+from agent.policy.decide import choose_for_shortages
 from agent.policy.guard import guard
 from agent.policy.ledger import Ledger
 from agent.policy.level import watched_limits
@@ -65,9 +65,9 @@ def check_workloads(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]
 
 def _choice_at_critical(snapshot: Snapshot, policy: Policy) -> Choice:
     # The guard's answer on a calm node says little of its answer at Critical, so it is asked apart.
-    willing = replace(policy, eviction_enabled=True, dry_run=False, friendly_fire_guard=0, enforce_gpu_limits=False)
+    willing = replace(policy, eviction_enabled=True, dry_run=False, friendly_fire_guard=0)
     critical = [Shortage(Trigger.CRITICAL, limit) for limit in watched_limits(snapshot.memory, policy)]
-    answer = choose(critical, Ledger(), snapshot, willing)
+    answer = choose_for_shortages(critical, Ledger(), snapshot, willing)
     return answer.choice if answer else Choice()
 
 

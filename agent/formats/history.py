@@ -43,6 +43,7 @@ class Incident:
     instance: str = ""
     group: str = ""
     held_bytes: int = 0
+    room_for: str = ""  # the workload whose claim was the trigger
     growing: Grower | None = None
     reasons: list[str] = field(default_factory=list)  # for holding fire, in the order in which they came
     ended_at: float | None = None  # when the block lifted, or nothing called for an eviction any more

@@ -29,6 +29,7 @@ def encode_hold(block: Block, attempt: Attempt | None) -> str:
         in_place_of=stored.in_place_of,
         trigger=stored.trigger,
         limit=stored.limit,
+        room_for=stored.room_for,
     )
     if attempt:
         going_on = StoredAttempt.of(attempt)

@@ -8,8 +8,10 @@ from agent.policy.ledger import Attempt, Block, Eviction, Ledger, Refusal, Relea
 from agent.policy.outcome import Hold, Result
 from agent.policy.reasons import Trigger, Wait
 
-StoredTrigger = Literal["critical", "forecast", "thrashing", "last_resort", "gpu_limit", "respawn", "resume"]
-StoredWait = Literal["victim", "reading", "normal", "room", "headroom", "gpu_limit"]
+StoredTrigger = Literal[
+    "critical", "forecast", "thrashing", "last_resort", "gpu_limit", "expected", "kernel_kill", "respawn", "resume"
+]
+StoredWait = Literal["victim", "reading", "normal", "room", "headroom", "expected", "gpu_limit"]
 StoredResult = Literal["accepted", "unknown", "cancelled", "pdb_blocked", "denied", "failed"]
 
 
@@ -43,6 +45,7 @@ class StoredAttempt:
     waiting_since: float
     adopted: bool
     limit: str = ""
+    room_for: str = ""
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:
@@ -56,6 +59,7 @@ class StoredAttempt:
             waiting_since=attempt.waiting_since,
             adopted=attempt.adopted,
             limit=attempt.limit,
+            room_for=attempt.room_for,
         )
 
     def load(self) -> Attempt:
@@ -69,6 +73,7 @@ class StoredAttempt:
             waiting_since=self.waiting_since,
             adopted=self.adopted,
             limit=self.limit,
+            room_for=self.room_for,
         )
 
 
@@ -109,6 +114,7 @@ class StoredBlock:
     normal_since: float | None = None
     in_place_of: str = ""
     limit: str = ""
+    room_for: str = ""
     trigger: StoredTrigger = "critical"
 
     @classmethod
@@ -125,6 +131,7 @@ class StoredBlock:
             normal_since=block.normal_since,
             in_place_of=block.in_place_of,
             limit=block.limit,
+            room_for=block.room_for,
             trigger=block.trigger.value,
         )
 
@@ -141,6 +148,7 @@ class StoredBlock:
             normal_since=self.normal_since,
             in_place_of=self.in_place_of,
             limit=self.limit,
+            room_for=self.room_for,
             trigger=Trigger(self.trigger),
         )
 
@@ -179,6 +187,7 @@ class StoredEviction:
     adopted: bool
     forgotten: bool
     limit: str = ""
+    room_for: str = ""
 
     @classmethod
     def of(cls, eviction: Eviction) -> Self:
@@ -191,6 +200,7 @@ class StoredEviction:
             adopted=eviction.adopted,
             forgotten=eviction.forgotten,
             limit=eviction.limit,
+            room_for=eviction.room_for,
         )
 
     def load(self) -> Eviction:
@@ -203,6 +213,7 @@ class StoredEviction:
             adopted=self.adopted,
             forgotten=self.forgotten,
             limit=self.limit,
+            room_for=self.room_for,
         )
 
 

@@ -34,6 +34,7 @@ class EvictionV1:
     # Only holds have these.
     in_place_of: str = ""
     limit: str = ""
+    room_for: str = ""
 
     def attempt(self) -> StoredAttempt | None:
         if self.stage == "done":
@@ -46,6 +47,7 @@ class EvictionV1:
             grace_seconds=self.grace_seconds,
             stage=self.stage,
             limit=self.limit,
+            room_for=self.room_for,
             waiting_since=self.answered_at,
             adopted=self.adopted,
         )
@@ -65,6 +67,7 @@ class EvictionV1:
             in_place_of=self.in_place_of,
             trigger=self.trigger,
             limit=self.limit,
+            room_for=self.room_for,
         )
 
     def eviction(self) -> StoredEviction | None:

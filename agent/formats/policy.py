@@ -41,6 +41,7 @@ class StoredPolicy:
     gpu_memory_critical: StoredThreshold | None = None
     last_resort: StoredThreshold | None = None
     enforce_gpu_limits: bool = False
+    kernel_backstop: bool = False
 
     @classmethod
     def of(cls, policy: Policy) -> Self:
@@ -64,6 +65,7 @@ class StoredPolicy:
             gpu_memory_critical=StoredThreshold.of(policy.gpu_memory_critical) if policy.gpu_memory_critical else None,
             last_resort=StoredThreshold.of(policy.last_resort) if policy.last_resort else None,
             enforce_gpu_limits=policy.enforce_gpu_limits,
+            kernel_backstop=policy.kernel_backstop,
         )
 
     def load(self) -> Policy:
@@ -87,4 +89,5 @@ class StoredPolicy:
             gpu_memory_critical=self.gpu_memory_critical.load() if self.gpu_memory_critical else None,
             last_resort=self.last_resort.load() if self.last_resort else None,
             enforce_gpu_limits=self.enforce_gpu_limits,
+            kernel_backstop=self.kernel_backstop,
         )

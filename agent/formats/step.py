@@ -1,7 +1,7 @@
 """One step of the loop, as records store it from version 2."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, Self
 
 from agent.formats.ledger import StoredAttempt, StoredHold, StoredLedger, StoredResult, StoredTrigger
 from agent.formats.readings import StoredMemory, StoredPressure
@@ -9,7 +9,7 @@ from agent.formats.workload import StoredWorkload
 from agent.policy.decide import Decision, State, Step
 from agent.policy.outcome import Outcome, Result
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.snapshot import EntryMatches, Inventory, Snapshot, UnmanagedPod
+from agent.policy.snapshot import Claim, ClaimStage, EntryMatches, Inventory, Snapshot, UnmanagedPod
 
 
 @dataclass(kw_only=True)
@@ -30,6 +30,7 @@ class StoredEntry:
     name: str
     group: str
     workloads: int
+    expects_memory: bool = False
 
 
 @dataclass(kw_only=True)
@@ -55,6 +56,22 @@ class StoredUnmanagedPod:
 
 
 @dataclass(kw_only=True)
+class StoredClaim:
+    claimant: StoredWorkload
+    since: float
+    stage: Literal["loading", "asking", "granted"]
+    gpu: int | None = None
+
+    @classmethod
+    def of(cls, claim: Claim) -> Self:
+        claimant = StoredWorkload.of(claim.claimant)
+        return cls(claimant=claimant, since=claim.since, stage=claim.stage.value, gpu=claim.gpu)
+
+    def load(self) -> Claim:
+        return Claim(self.claimant.load(), self.since, ClaimStage(self.stage), self.gpu)
+
+
+@dataclass(kw_only=True)
 class StoredInventory:
     workloads: list[StoredWorkload]
     stale: str
@@ -66,6 +83,7 @@ class StoredInventory:
     overtaken: tuple[str, ...] = ()
     entries: list[StoredEntry] = field(default_factory=list)
     unmanaged: list[StoredUnmanagedPod] = field(default_factory=list)
+    claims: list[StoredClaim] = field(default_factory=list)
 
     @classmethod
     def of(cls, inventory: Inventory) -> Self:
@@ -79,10 +97,13 @@ class StoredInventory:
             unconfirmed=inventory.unconfirmed,
             overtaken=inventory.overtaken,
             entries=[
-                StoredEntry(name=entry.name, group=entry.group, workloads=entry.workloads)
+                StoredEntry(
+                    name=entry.name, group=entry.group, workloads=entry.workloads, expects_memory=entry.expects_memory
+                )
                 for entry in inventory.entries
             ],
             unmanaged=[StoredUnmanagedPod.of(pod) for pod in inventory.unmanaged],
+            claims=[StoredClaim.of(claim) for claim in inventory.claims],
         )
 
     def load(self) -> Inventory:
@@ -95,8 +116,11 @@ class StoredInventory:
             unwanted=self.unwanted,
             unconfirmed=self.unconfirmed,
             overtaken=self.overtaken,
-            entries=tuple(EntryMatches(entry.name, entry.group, entry.workloads) for entry in self.entries),
+            entries=tuple(
+                EntryMatches(entry.name, entry.group, entry.workloads, entry.expects_memory) for entry in self.entries
+            ),
             unmanaged=tuple(pod.load() for pod in self.unmanaged),
+            claims=tuple(claim.load() for claim in self.claims),
         )
 
 
@@ -108,6 +132,7 @@ class StoredSnapshot:
     blind: str
     stalled: tuple[str, ...]
     parked_bytes: int
+    killed: list[StoredWorkload] = field(default_factory=list)
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Self:
@@ -118,6 +143,7 @@ class StoredSnapshot:
             blind=snapshot.blind,
             stalled=snapshot.stalled,
             parked_bytes=snapshot.parked_bytes,
+            killed=[StoredWorkload.of(workload) for workload in snapshot.killed],
         )
 
     def load(self) -> Snapshot:
@@ -128,6 +154,7 @@ class StoredSnapshot:
             blind=self.blind,
             stalled=self.stalled,
             parked_bytes=self.parked_bytes,
+            killed=tuple(workload.load() for workload in self.killed),
         )
 
 
@@ -165,6 +192,7 @@ class StoredDecision:
     skip: Skip | None  # its values label a metric, so they are fixed already
     victim: StoredWorkload | None
     attempts: list[StoredAttempt]
+    room_for: str = ""
 
     @classmethod
     def of(cls, decision: Decision) -> Self:
@@ -173,6 +201,7 @@ class StoredDecision:
             skip=decision.skip,
             victim=StoredWorkload.of(decision.victim) if decision.victim else None,
             attempts=[StoredAttempt.of(attempt) for attempt in decision.attempts],
+            room_for=decision.room_for,
         )
 
     def load(self) -> Decision:
@@ -181,6 +210,7 @@ class StoredDecision:
             skip=self.skip,
             victim=self.victim.load() if self.victim else None,
             attempts=tuple(attempt.load() for attempt in self.attempts),
+            room_for=self.room_for,
         )
 
 

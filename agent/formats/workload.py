@@ -66,6 +66,8 @@ class StoredWorkload:
     role: Literal["whole", "model", "daemon"] = "whole"
     model: str = ""
     is_named_model: bool = False
+    expected_bytes: int = 0
+    expected_gpu_bytes: int = 0
     growth: tuple[tuple[str, int, float], ...] = ()  # the limit, the bytes and the seconds
 
     @classmethod
@@ -101,6 +103,8 @@ class StoredWorkload:
             role=workload.role.value,
             model=workload.model,
             is_named_model=workload.is_named_model,
+            expected_bytes=workload.expected_bytes,
+            expected_gpu_bytes=workload.expected_gpu_bytes,
             growth=tuple((growth.limit, growth.grown_bytes, growth.seconds) for growth in workload.growth),
         )
 
@@ -136,5 +140,7 @@ class StoredWorkload:
             role=Role(self.role),
             model=self.model,
             is_named_model=self.is_named_model,
+            expected_bytes=self.expected_bytes,
+            expected_gpu_bytes=self.expected_gpu_bytes,
             growth=tuple(Growth(*growth) for growth in self.growth),
         )

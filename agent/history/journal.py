@@ -68,7 +68,12 @@ class Journal:
         now = step.snapshot.at
         limit = next((limit.name for limit in step.snapshot.memory.limits if limit.name == pressure.cause), HOST)
         incident = self._incidents.get(self._holding or "") or Incident(
-            id=f"held@{now:.3f}", kind="held_fire", at=now, trigger=decision.trigger, limit=limit
+            id=f"held@{now:.3f}",
+            kind="held_fire",
+            at=now,
+            trigger=decision.trigger,
+            limit=limit,
+            room_for=decision.room_for,
         )
         incident = replace(incident, reasons=list(dict.fromkeys((*incident.reasons, str(decision.skip)))))
         if not incident.growing:
@@ -122,7 +127,13 @@ def _evicted(eviction: Eviction, step: Step) -> Incident:
     limit = eviction.limit or HOST
     growing = _growing((eviction.victim, *step.snapshot.workloads), limit)
     incident = Incident(
-        id=eviction.id, kind="evicted", at=eviction.at, trigger=eviction.trigger, limit=limit, growing=growing
+        id=eviction.id,
+        kind="evicted",
+        at=eviction.at,
+        trigger=eviction.trigger,
+        limit=limit,
+        room_for=eviction.room_for,
+        growing=growing,
     )
     return _about(incident, eviction.victim)
 

@@ -9,6 +9,8 @@ from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.models.daemon import PATIENCE_SECONDS
 from agent.host.models.unloading import KILL_AHEAD_SECONDS, unload_request
 from agent.host.notes import count_matches, near_misses, unnamed_models
+from agent.host.requests import Requests
+from agent.host.room import RoomClaims
 from agent.host.scanner import Scanner
 from agent.host.sizes import TreeSizes
 from agent.host.stopper import Request, Stopper
@@ -16,15 +18,15 @@ from agent.host.supervisors.starts import Starts
 from agent.host.supervisors.supervision import Supervision
 from agent.host.supervisors.warnings import Warnings
 from agent.host.trees import Tree
-from agent.host.unblock import Requests
 from agent.node.processes import can_see_others
+from agent.policy.claims import CLAIM_SECONDS
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.level import Level, reading
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Inventory, Memory
-from agent.policy.workload import Role, Workload
+from agent.policy.workload import Role, Size, Workload
 
 # While memory is short, a scan takes no more than half a percent of a core.
 ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
@@ -59,6 +61,8 @@ class HostBackend:
         self._interval = interval
         self._ledger = ledger
         self._requests = requests
+        self._rooms = RoomClaims(entries)
+        self._had_claims = False
         self._starts = starts
         self._on_change = on_change
         self._clock = clock
@@ -82,6 +86,17 @@ class HostBackend:
         watching = [self._scan_job, self._births.job, self._warnings.job]
         return [*watching, self._stopper.job, self._starts.job, self._requests.job]
 
+    @property
+    def has_claims(self) -> bool:
+        young_since = self._clock() - CLAIM_SECONDS
+        is_loading = any(tree.workload.expects_memory and tree.workload.started_at > young_since for tree in self.trees)
+        return is_loading or self._had_claims or bool(self._requests.rooms)
+
+    def processes(self) -> dict[str, list[str]]:
+        """The keys of each workload's. Any thread may ask."""
+        trees = (*self.trees, *self._stopper.stopping())
+        return {tree.workload.key: [member.key for member in tree.members] for tree in trees}
+
     def rescan(self) -> None:
         """Waits for it, for half a second at most."""
         self._scan_job.wait_for_turn(ALERT_SCAN_SECONDS)
@@ -104,6 +119,7 @@ class HostBackend:
             workloads=tuple(tree.workload for tree in trees),
             notes=(*near_misses(running), *unnamed_models(running, self.catalog), *self._warnings.about(running)),
             entries=count_matches(self._entries, trees, self.catalog),
+            claims=self._rooms.of(self._requests.rooms, running),
             ended=(*self._without_an_entry(), *self._requests.ended),
         )
 
@@ -114,6 +130,9 @@ class HostBackend:
         if self._is_looking and not any(sizes) and (has_running or not can_see_others()):
             return sized, f"other processes cannot be read under {self._proc_root}; is it the host's, without hidepid?"
         return sized, ""
+
+    def measure_coming(self, claimant: Workload) -> Workload:
+        return replace(claimant, size=Size(0))
 
     def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
         """There is no block to set: the rules ask for a respawn to be stopped when they see one."""
@@ -135,7 +154,10 @@ class HostBackend:
         self._requests.follow(ledger)
         self._starts.follow(step)
         self._warnings.follow_step(step)
-        self._births.keep_polling(bool(ledger.blocks) and self._policy.may_act)
+        self._had_claims = bool(step.snapshot.inventory.claims)
+        # A respawn, a claimant and a process that the kernel must be told about cannot wait for the next scan.
+        is_impatient = bool(ledger.blocks or self._rooms.entries or self._policy.kernel_backstop)
+        self._births.keep_polling(is_impatient and self._policy.may_act)
         is_alert = step.state.pressure.level > Level.NORMAL or bool(ledger.blocks)
         if is_alert != self._is_alert and not step.decision.eviction:  # a scan would compete with the eviction
             self._is_alert = is_alert
@@ -144,7 +166,7 @@ class HostBackend:
     def _catch_up(self) -> None:
         """A server that has just started is the likely cause of a shortage, and another must not be taken for it."""
         now = reading(self._memory(), self._policy)
-        if self._is_looking and (self._ledger.blocks or (now and now[0] > Level.NORMAL)):
+        if self._is_looking and (self._ledger.blocks or self._requests.rooms or (now and now[0] > Level.NORMAL)):
             self._births.look()
         if self._births_scanned < self._births.count:
             self._scan_job.wait_for_turn(BIRTH_SCAN_SECONDS)
@@ -197,9 +219,10 @@ class HostBackend:
         births = self._births.count
         self._births.before_scan()
         trees = self._supervision.with_reach(self._scanner.scan() if self._is_looking else [])
-        # Measuring can take a second beside large models, and a respawn must not wait for that.
+        # Measuring can take a second beside large models, and a respawn or a claim must not wait for that.
         known = {tree.workload.key for tree in self.trees}
-        if all(tree.workload.key in known or not self._block_of(tree.workload) for tree in trees):
+        new = [tree.workload for tree in trees if tree.workload.key not in known]
+        if not any(self._block_of(workload) or (known and workload.expects_memory) for workload in new):
             self._sizes.measure_sharing(trees, self._clock())
         before, self.trees = self.trees, trees
         self._births_scanned = births

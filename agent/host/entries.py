@@ -29,12 +29,18 @@ class Entry:
     runtime: str = ""
     device_bytes: int = 0
     gpu_limit_bytes: int = 0
+    expected_bytes: int = 0
+    expected_gpu_bytes: int = 0
     stop_command: tuple[str, ...] = ()
     start_command: tuple[str, ...] = ()
 
     @property
     def group(self) -> str:
         return GROUP_PREFIX + digest(self.name, self.cmdline, self.executable, *filter(None, [self.model]))
+
+    @property
+    def expects_memory(self) -> bool:
+        return bool(self.expected_bytes or self.expected_gpu_bytes)
 
     def matches(self, argv: Argv, models: Sequence[str] = ()) -> bool:
         """Any run of white space is one space. One at either end asks for a whole word: `chat ` is not `chat-prod`."""

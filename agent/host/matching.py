@@ -64,6 +64,11 @@ def classify_model(
     return Match(workload, exact, near)
 
 
+def not_yet_running(entry: Entry) -> Workload:
+    """What `make-room` asks for."""
+    return replace(_configured([entry], [], "", ""), key=f"room:{entry.name}", instance="not started")
+
+
 def _sheltering(entries: Sequence[Entry], exact: Sequence[Entry]) -> list[Entry]:
     """A slip in an entry must not cost the workload that it was meant to shelter. It never exposes one."""
     rank = max((entry.priority.rank for entry in exact), default=Priority.NORMAL.rank)
@@ -84,6 +89,8 @@ def _configured(exact: Sequence[Entry], near: Sequence[Entry], runtime: str, mod
         runtime=(exact[0].runtime if exact else "") or runtime,
         device_bytes=applying[0].device_bytes,
         gpu_limit_bytes=max((entry.gpu_limit_bytes for entry in exact), default=0),
+        expected_bytes=max((entry.expected_bytes for entry in exact), default=0),
+        expected_gpu_bytes=max((entry.expected_gpu_bytes for entry in exact), default=0),
     )
 
 

@@ -16,7 +16,7 @@ def count_matches(entries: dict[Entry, str], trees: Iterable[Tree], catalog: Cat
     for tree in trees:
         counts.update({entry for member in tree.members if member.match for entry in member.match.entries})
     return tuple(
-        EntryMatches(entry.name, group, counts[entry] or int(catalog.knows_of(entry)))
+        EntryMatches(entry.name, group, counts[entry] or int(catalog.knows_of(entry)), entry.expects_memory)
         for entry, group in entries.items()
     )
 

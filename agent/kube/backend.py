@@ -14,7 +14,7 @@ from agent.kube.hold_keeper import HoldKeeper
 from agent.kube.holds import Holds
 from agent.kube.kills import kills_of
 from agent.kube.node_pods import node_pod_cache
-from agent.kube.objects import services_in
+from agent.kube.objects import services_in, uid
 from agent.kube.options import Options
 from agent.kube.services import MAX_WATCHES
 from agent.kube.victims import Victims
@@ -65,6 +65,14 @@ class KubeBackend:
         reporting = [self._conditions.job, self._conditions.services.job, self._events.job]
         acting = [self._keeper.job, self._victims.job, self._readiness]
         return reading + reporting + (acting if self._policy.may_act else [])
+
+    @property
+    def has_claims(self) -> bool:
+        return self._workloads.has_claims
+
+    def managed_keys(self) -> set[str]:
+        """Of Pending pods too, whose containers start before their status says so. Any thread may ask."""
+        return {uid(pod) for pod in self._workloads.managed_pods()}
 
     def inventory(self) -> Inventory:
         inventory = self._workloads.inventory()

@@ -43,7 +43,7 @@ def of_node(node: str, step: Step, policy: Policy) -> Condition:
 def of_block(node: str, block: Block, replacement: str) -> Condition:
     """`replacement` says what the pod that would take the victim's place waits for, if there is one."""
     gpu = explain_gpu(block.limit)
-    cause = f" to free memory{gpu}" if gpu else ""
+    cause = f" to make room for {block.room_for}{gpu}" if block.room_for else f" to free memory{gpu}" if gpu else ""
     message = (
         f"Pod {block.victim.instance} was evicted from node {node}{cause}; its block waits for {explain_wait(block)}"
     )

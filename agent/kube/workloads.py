@@ -1,12 +1,12 @@
 """This node's managed pods, as workloads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from agent.common.jobs import Clock, Job
 from agent.common.types import Json
 from agent.declared import stacks
-from agent.declared.pod_policy import with_policy
+from agent.declared.pod_policy import expects_memory, with_policy
 from agent.declared.pods import HOLD_LABEL, MULTI_NODE_LABEL, PREFIX, controller_reference, is_managed, labels
 from agent.declared.resources import memory_request_bytes, qos_class
 from agent.kube.api import Api
@@ -15,7 +15,8 @@ from agent.kube.objects import ServiceKey, condition, is_terminating, parse_time
 from agent.kube.options import Options
 from agent.kube.owners import Owner, Owners
 from agent.kube.services import Services
-from agent.policy.snapshot import Inventory, UnmanagedPod
+from agent.policy.claims import CLAIM_SECONDS
+from agent.policy.snapshot import Claim, Inventory, UnmanagedPod
 from agent.policy.workload import Workload
 
 # A controller is read again before each eviction, so this only bounds how long `status` can be behind.
@@ -34,6 +35,8 @@ class Workloads:
     def __init__(self, api: Api, options: Options, on_change: Callable[[], None], clock: Clock) -> None:
         self._options = options
         self._on_change = on_change
+        self._clock = clock
+        self._expecting: list[Json] = []  # the managed pods that have lately come, and declare what they will hold
         self._built: dict[str, _Built] = {}
         self._unmanaged: dict[str, tuple[Json, UnmanagedPod]] = {}
         self.also_wanted: frozenset[ServiceKey] = frozenset()
@@ -41,6 +44,10 @@ class Workloads:
         self.owners = Owners(api, REFRESHES_PER_OWNER_READ * options.refresh_seconds, on_change, clock)
         self.job = Job("policy reader", self._read_policies)
         self.pods = node_pod_cache(api, options, options.namespace, self._pods_changed)
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._expecting)
 
     def is_managed(self, pod: Json) -> bool:
         return is_managed(pod, self._options.manage)
@@ -72,7 +79,14 @@ class Workloads:
             stale=stale,
             notes=tuple(note for built in self._built.values() for note in built.notes),
             unmanaged=tuple(unmanaged for _, unmanaged in self._unmanaged.values()),
+            claims=tuple(self._claims_of_pending_pods()),
         )
+
+    def _claims_of_pending_pods(self) -> Iterator[Claim]:
+        for pod in filter(None, map(self.pods.objects.get, map(uid, self._expecting))):
+            if phase(pod) == "Pending" and uid(pod) not in self._built and self._has_been_read(pod):
+                claimant = self._build(pod).workload
+                yield Claim(claimant, _bound_at(pod))
 
     def describe(self, pod: Json, service: Json | None) -> tuple[Workload, list[str]]:
         metadata, key, owner = pod["metadata"], service_of_pod(pod), self.owners.get(pod)
@@ -127,7 +141,15 @@ class Workloads:
         pods = self.managed_pods()
         self.services.keep({key for pod in pods if (key := service_of_pod(pod))} | self.also_wanted)
         self.owners.keep(pods)
+        now = self._clock()
+        self._expecting = [pod for pod in pods if expects_memory(pod) and now - _bound_at(pod) < CLAIM_SECONDS]
+        if self._expecting:
+            self._on_change()
         return self._options.refresh_seconds / 4
+
+
+def _bound_at(pod: Json) -> float:
+    return parse_time(condition(pod, "PodScheduled").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"])
 
 
 def _identity(pod: Json, owner: Owner | None) -> tuple[str, str]:

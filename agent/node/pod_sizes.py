@@ -2,17 +2,16 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
-
-import psutil
 
 from agent.common.jobs import Clock, Job
 from agent.common.quantity import MIB
 from agent.node.cgroups import Cgroups, pod_uid
 from agent.node.commands import runtime_of
 from agent.node.files import ReadError, read
-from agent.node.processes import UNREADABLE, ProcessTable
+from agent.node.processes import UNREADABLE, ProcessTable, argv_of, origin_of, process_key, rss_of
 from agent.policy.workload import SHARED_DAEMONS, Size, Workload
 
 # Reading the RSS of 2,000 processes at every scan took 0.8% of a core. Small ones, but for a pod's largest, take turns.
@@ -22,7 +21,8 @@ SMALL_BYTES, SCANS_PER_SMALL_READ = 32 * MIB, 12
 @dataclass(slots=True)
 class _Member:
     uid: str
-    process: psutil.Process
+    pid: int
+    key: str
     runtime: str = ""
     rss_bytes: int | None = None
 
@@ -51,6 +51,22 @@ class PodSizes:
             return sized, f"no pod's cgroup can be read under {self._cgroups.root}; is the host's mounted there?"
         return sized, ""
 
+    def measure_coming(self, claimant: Workload) -> Workload:
+        """A pod is still Pending for a moment after its container has started. One with no cgroup holds nothing."""
+        if claimant.key not in self._cgroups.pods:
+            self._cgroups.rescan()
+        if self._cgroups.kubepods and claimant.key not in self._cgroups.pods:
+            return replace(claimant, size=Size(0))
+        return self._sized(claimant) or claimant
+
+    def processes(self, pods: Container[str]) -> dict[str, list[str]]:
+        """The keys of each of these pods' processes, new ones included. Any thread may ask."""
+        found = defaultdict(list)
+        for member in self._table.current(()).values():
+            if member.uid in pods:
+                found[member.uid].append(member.key)
+        return found
+
     def _sized(self, workload: Workload) -> Workload | None:
         """None for a terminating pod whose cgroup has gone: only then is all of its memory back."""
         folder = self._cgroups.pods.get(workload.key)
@@ -78,10 +94,10 @@ class PodSizes:
     def _sum_rss(self, members: list[_Member]) -> int | None:
         largest = max(members, key=lambda member: member.rss_bytes or 0)
         for member in members:
-            is_due = (member.process.pid + self._scans) % SCANS_PER_SMALL_READ == 0
+            is_due = (member.pid + self._scans) % SCANS_PER_SMALL_READ == 0
             if is_due or member is largest or member.rss_bytes is None or member.rss_bytes >= SMALL_BYTES:
                 try:
-                    member.rss_bytes = member.process.memory_info().rss
+                    member.rss_bytes = rss_of(member.pid)
                 except UNREADABLE:
                     member.rss_bytes = None
         known = [member.rss_bytes for member in members if member.rss_bytes is not None]
@@ -94,8 +110,8 @@ class PodSizes:
             return None
         member = self._table.entries.get(pid)
         if not member or member.uid != uid:
-            member = _Member(sys.intern(uid), psutil.Process(pid))
+            member = _Member(sys.intern(uid), pid, process_key(pid, origin_of(pid)))
         with suppress(*UNREADABLE):
-            runtime = runtime_of(member.process.cmdline())
+            runtime = runtime_of(argv_of(pid))
             member.runtime = runtime if runtime in SHARED_DAEMONS else ""
         return member

@@ -1,5 +1,6 @@
 """A table of the host's processes that is cheap to keep fresh."""
 
+import mmap
 import os
 import sys
 import time
@@ -43,6 +44,23 @@ def origin_of(pid: int, proc_root: str = "") -> Origin:
     # The first thread of a large process turns zombie seconds before the last has given the memory back.
     is_zombie = fields[0] == b"Z" and int(fields[17]) <= 1
     return Origin(name, int(fields[1]), int(fields[2]), int(fields[19]) / _TICKS_PER_SECOND, is_zombie)
+
+
+def argv_of(pid: int) -> list[str]:
+    """On Linux at a third of psutil's cost. Raises one of UNREADABLE."""
+    if not psutil.LINUX:
+        return psutil.Process(pid).cmdline()
+    with open(f"{psutil.PROCFS_PATH}/{pid}/cmdline", "rb", buffering=0) as file:
+        line = os.fsdecode(file.readall())
+    # A process that gives itself a title has spaces between the words.
+    separator = "\0" if line.endswith("\0") else " "
+    argv = line.removesuffix(separator).split(separator) if line else []
+    return argv[0].split(" ") if len(argv) == 1 else argv
+
+
+def rss_of(pid: int) -> int:
+    """On Linux. Raises one of UNREADABLE."""
+    return int((read(f"{psutil.PROCFS_PATH}/{pid}/statm") or b"").split()[1]) * mmap.PAGESIZE
 
 
 def process_key(pid: int, origin: Origin) -> str:

@@ -1,12 +1,13 @@
 """Puts the readings together: the cheap figures for a poll, and a whole snapshot for a decision."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Protocol
 
 from agent.common.jobs import Clock
 from agent.node.cgroups import Cgroups
+from agent.node.claims import OpenClaims
 from agent.node.files import ReadError
 from agent.node.fill import FillHistory
 from agent.node.gpu.gpus import Gpus
@@ -28,18 +29,31 @@ class Sizer(Protocol):
     def measure(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], str]:
         """Those that still exist, with their sizes; and, if no size can be seen, why."""
 
+    def measure_coming(self, claimant: Workload) -> Workload:
+        """One that is not listed as running, though it may have begun to."""
+
 
 class Sampler:
     def __init__(
-        self, host: HostMemory, proc_root: str, cgroups: Cgroups, gpus: Gpus, sizer: Sizer, policy: Policy, clock: Clock
+        self,
+        host: HostMemory,
+        proc_root: str,
+        cgroups: Cgroups,
+        gpus: Gpus,
+        sizer: Sizer,
+        killed_among: Callable[[Iterable[Workload]], tuple[Workload, ...]],
+        policy: Policy,
+        clock: Clock,
     ) -> None:
         self._host = host
         self._stall_path = f"{proc_root}/pressure/memory"
         self._cgroups = cgroups
         self._shared = SharedCgroups(cgroups)
         self._unmanaged = UnmanagedSizes(cgroups, clock)
+        self._claims = OpenClaims()
         self._gpus = gpus
         self._sizer = sizer
+        self._killed_among = killed_among
         self._policy = policy
         self._clock = clock
         self._histories: dict[str, FillHistory] = defaultdict(FillHistory)
@@ -69,6 +83,8 @@ class Sampler:
     def sample(self, inventory: Inventory, blocked: Iterable[Workload] = ()) -> Snapshot:
         """A `blocked` workload still counts as sharing its cgroup, since it is there that it has to fit again."""
         workloads, blind = self._sizer.measure(inventory.workloads)
+        coming = {claim.claimant.key: claim for claim in inventory.claims}
+        workloads += tuple(self._sizer.measure_coming(claim.claimant) for claim in inventory.claims)
         unmanaged = self._unmanaged.largest(inventory.unmanaged)
         self._shared.find((*workloads, *blocked))
         # Memory comes last: a victim that is gone must never be paired with a reading from before it went.
@@ -82,8 +98,14 @@ class Sampler:
             memory = with_gpu_limits(replace(memory, gpus=gpus), self._policy)
         outsiders_bytes = sum(gpu.outsiders_host_bytes for gpu in memory.gpus)
         workloads = credit_device_memory(workloads, memory.unexplained_bytes - parked, outsiders_bytes)
-        inventory = replace(inventory, workloads=workloads, unmanaged=unmanaged)
-        return Snapshot(self._clock(), memory, inventory, blind, self._stalled(workloads, memory), parked)
+        sized = [replace(coming[workload.key], claimant=workload) for workload in workloads if workload.key in coming]
+        workloads = tuple(workload for workload in workloads if workload.key not in coming)
+        now = self._clock()
+        claims = self._claims.of(workloads, sized, now)
+        inventory = replace(inventory, workloads=workloads, unmanaged=unmanaged, claims=claims)
+        return Snapshot(
+            now, memory, inventory, blind, self._stalled(workloads, memory), parked, self._killed_among(workloads)
+        )
 
     def _with_rate(self, limit: Limit, now: float) -> Limit:
         rate = self._histories[limit.name].rate(now, limit.available_bytes)

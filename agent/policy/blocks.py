@@ -3,14 +3,15 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from agent.policy.claims import gives_way, is_hopeless, needs
 from agent.policy.config import Mode, Policy, RespawnPolicy
 from agent.policy.history import REPEAT_SECONDS, is_repeat
 from agent.policy.ledger import Attempt, Block, Ledger, Release
-from agent.policy.level import Level, Pressure, has_lasted, reading, warning_bytes, watched_limits
+from agent.policy.level import Level, Pressure, has_lasted, reading, shortfall_bytes, warning_bytes, watched_limits
 from agent.policy.outcome import Outcome
 from agent.policy.reasons import Trigger, Wait
 from agent.policy.snapshot import LimitKind, Snapshot, gpu_limit_name
-from agent.policy.usage import held_bytes, limits_of, may_hold
+from agent.policy.usage import gpu_as_limit, held_bytes, limits_of, may_hold
 from agent.policy.workload import Role, Workload
 
 # Linux gives a process's start in hundredths of a second, rounded down.
@@ -31,6 +32,7 @@ def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
         at=attempt.at,
         trigger=attempt.trigger,
         limit=attempt.limit,
+        room_for=attempt.room_for,
         repeat=is_repeat(ledger, victim, attempt.at),
         enforced_since=attempt.at,
         bystanders=tuple(sorted(other.key for other in others)),
@@ -133,8 +135,11 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
         return Wait.READING
     if not has_lasted(block.normal_since, snapshot.at, policy):
         return Wait.NORMAL
-    needs_no_room = block.id in snapshot.inventory.unwanted or _is_back(block, snapshot, policy)
-    if policy.respawn_policy == RespawnPolicy.NORMAL or needs_no_room:
+    if block.id in snapshot.inventory.unwanted or _is_back(block, snapshot, policy):
+        return None
+    if _would_take_claimed_room(block.victim, ledger, snapshot, policy):
+        return Wait.EXPECTED
+    if policy.respawn_policy == RespawnPolicy.NORMAL:
         return None
     # There is room for it, and it would exceed its budget again, and so spend the evictions that a real shortage needs.
     is_recent_repeat = block.repeat and snapshot.at - block.at < REPEAT_SECONDS
@@ -142,9 +147,20 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
         return Wait.GPU_LIMIT
     # The eviction itself brought Normal back, so ask what the workload's return would do.
     limits = limits_of(block.victim, watched_limits(snapshot.memory, policy))
+    # A claim can evict for a GPU that has no thresholds.
+    limits += [card for gpu in snapshot.memory.gpus if (card := gpu_as_limit(gpu)) and card.name == block.limit]
     left = {limit: limit.available_bytes - held_bytes(block.victim, limit.name) for limit in limits}
     if any(available < 0 for available in left.values()):
         return Wait.ROOM
     if block.repeat and any(available < warning_bytes(limit, policy) for limit, available in left.items()):
         return Wait.HEADROOM
     return None
+
+
+def _would_take_claimed_room(victim: Workload, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> bool:
+    return any(
+        gives_way(victim, need.claim)
+        and not is_hopeless(need, snapshot.workloads, policy)
+        and held_bytes(victim, need.limit.name) > max(0, -shortfall_bytes(need.limit, policy))
+        for need in needs(snapshot, ledger, policy)
+    )

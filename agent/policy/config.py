@@ -37,6 +37,7 @@ class Policy:
     gpu_memory_critical: Threshold | None = None
     enforce_gpu_limits: bool = False
     last_resort: Threshold | None = None
+    kernel_backstop: bool = False
 
     @property
     def may_act(self) -> bool:

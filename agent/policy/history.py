@@ -40,6 +40,7 @@ def update_history(
                 at=attempt.at,
                 trigger=attempt.trigger,
                 limit=attempt.limit,
+                room_for=attempt.room_for,
                 hold=holds.get(attempt.id, Hold()),
                 adopted=attempt.adopted,
             )

@@ -28,6 +28,7 @@ class Attempt:
     at: float
     trigger: Trigger
     limit: str = ""  # the name of the one that it is to relieve, if it is an eviction
+    room_for: str = ""  # the title of the workload whose claim it is for
     grace_seconds: float
     stage: Stage = Stage.REQUESTED
     waiting_since: float  # the request or, once there is one, the answer. Its deadline counts from here
@@ -62,6 +63,7 @@ class Block:
     at: float
     trigger: Trigger = Trigger.CRITICAL
     limit: str = ""
+    room_for: str = ""
     waiting_for: Wait = Wait.VICTIM
     repeat: bool = False  # the workload's previous eviction was less than an hour before
     hold: Hold = field(default_factory=Hold)
@@ -91,6 +93,7 @@ class Eviction:
     at: float
     trigger: Trigger
     limit: str = ""
+    room_for: str = ""
     hold: Hold = field(default_factory=Hold)
     adopted: bool = False  # another agent made it, and has reported it
     forgotten: bool = False  # it counts in the budget, and no longer against the workload

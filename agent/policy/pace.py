@@ -34,7 +34,7 @@ def is_news(last: Step, memory: Memory, now: float, policy: Policy) -> bool:
         return True
     if (after, short) != (before, short_before):
         return elapsed >= 1
-    if not short and not last.decision.trigger:
+    if not short and not last.decision.trigger and not last.snapshot.inventory.claims:
         return False
     # Still short: a skip may no longer hold once a refusal has run out, or another 1% has gone.
     if any(last.snapshot.at < refusal.until <= now for refusal in last.state.ledger.refusals):

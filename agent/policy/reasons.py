@@ -11,6 +11,8 @@ class Trigger(StrEnum):
     THRASHING = "thrashing"
     LAST_RESORT = "last_resort"
     GPU_LIMIT = "gpu_limit"
+    EXPECTED = "expected"  # to make room for what a more important workload will hold
+    KERNEL_KILL = "kernel_kill"  # the kernel was first, and the kubelet would restart it in place
     RESPAWN = "respawn"  # it came back while it was blocked
     RESUME = "resume"  # an earlier agent began to stop it
 
@@ -37,6 +39,7 @@ class Skip(StrEnum):
     DRY_RUN = "dry_run"
     PDB_BLOCKED = "pdb_blocked"
     API_ERROR = "api_error"
+    NOT_ENOUGH = "not_enough"
 
 
 class Wait(StrEnum):
@@ -47,4 +50,5 @@ class Wait(StrEnum):
     NORMAL = "normal"
     ROOM = "room"
     HEADROOM = "headroom"
+    EXPECTED = "expected"
     GPU_LIMIT = "gpu_limit"

@@ -1,15 +1,19 @@
 """Who is stopped, or why nobody is. The first rule that applies is the answer."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from agent.policy.attempts import is_interrupted
 from agent.policy.blocks import is_respawn
+from agent.policy.claims import Need, as_if_taken
 from agent.policy.config import Mode, Policy
 from agent.policy.forecast import seconds_to_stop
 from agent.policy.guard import guard
 from agent.policy.history import is_budget_spent
-from agent.policy.ledger import Attempt, Ledger
+from agent.policy.ledger import Attempt, Ledger, Refusal
 from agent.policy.level import Pressure, shortfall_bytes, watched_limits
+from agent.policy.outcome import Result
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import HOST, Limit, LimitKind, Snapshot, gpu_limit_name
 from agent.policy.trigger import Shortage
@@ -70,6 +74,48 @@ def select(shortage: Shortage, ledger: Ledger, snapshot: Snapshot, policy: Polic
     if not choice.can_go:
         choice = _first_that_can_go(ranked, ledger, snapshot.at, policy)
     return _unready_replica_instead(choice, ranked, ledger, snapshot.at, policy)
+
+
+def select_for_claim(short: Sequence[Need], ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Choice:
+    """The first victim that is to make room for one claim. Nobody goes unless all that is `short` can be met."""
+    ledger = with_foreseen_refusals(ledger, snapshot, policy)
+    gone: list[Workload] = []
+    first = None
+    for need in short:
+        while shortfall_bytes(limit := _freed_of(gone, need.limit), policy) > 0:
+            shown = as_if_taken(need, snapshot)
+            left = tuple(workload for workload in shown.workloads if workload not in gone)
+            shown = replace(shown, inventory=replace(shown.inventory, workloads=left))
+            budget = replace(policy, max_evictions=policy.max_evictions - len(gone))
+            choice = select(Shortage(Trigger.EXPECTED, limit), ledger, shown, budget)
+            if not (choice.can_go and choice.victim):
+                is_the_real_reason = not first and choice.skip != Skip.ALL_PROTECTED
+                return choice if is_the_real_reason or choice.skip == Skip.IN_PROGRESS else Choice(Skip.NOT_ENOUGH)
+            first = first or choice
+            gone.append(choice.victim)
+    return first or Choice()
+
+
+def _freed_of(gone: Sequence[Workload], limit: Limit) -> Limit:
+    freed_bytes = sum(held_bytes(workload, limit.name) for workload in gone)
+    return replace(limit, available_bytes=limit.available_bytes + freed_bytes)
+
+
+def with_foreseen_refusals(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Ledger:
+    """For looking ahead. The agent would try to stop these, be refused and move on."""
+    keys = [workload.key for workload in snapshot.workloads if workload.unstoppable and policy.may_act]
+    return replace(ledger, refusals=(*ledger.refusals, *(Refusal(key, Result.DENIED, math.inf, 0) for key in keys)))
+
+
+def select_killed(killed: Workload, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Choice | None:
+    """It was the agent's own choice when the kernel killed it. None once it is on its way out, or may no longer go."""
+    now = next((workload for workload in _running(ledger, snapshot) if workload.key == killed.key), None)
+    if not now or not is_evictable(now, policy) or now.importance > killed.importance:
+        return None
+    if reason := why_nobody(snapshot, policy):
+        return Choice(reason)
+    # Its block waits for room for the size that it had.
+    return _first_that_can_go([replace(now, size=killed.size)], ledger, snapshot.at, policy)
 
 
 def select_over_gpu_limit(limit_name: str, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Choice | None:

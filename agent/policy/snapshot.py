@@ -79,6 +79,7 @@ class EntryMatches:
     name: str
     group: str
     workloads: int
+    expects_memory: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,22 @@ class UnmanagedPod:
     resident_bytes: int = 0
 
 
+class ClaimStage(StrEnum):
+    LOADING = "loading"  # the workload runs, or its pod is bound to the node. It may take its memory at any moment
+    ASKING = "asking"  # `make-room` waits for an answer
+    GRANTED = "granted"  # it has had one, and the process has yet to be seen. The room is kept, but no more is made
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A workload that has declared what it will hold, and does not hold that yet."""
+
+    claimant: Workload
+    since: float
+    stage: ClaimStage = ClaimStage.LOADING
+    gpu: int | None = None  # the index that `make-room` was given
+
+
 @dataclass(frozen=True, slots=True)
 class Inventory:
     """What the backend knows, without asking anyone."""
@@ -101,6 +118,7 @@ class Inventory:
     notes: tuple[str, ...] = ()  # what users declared and could not be understood
     entries: tuple[EntryMatches, ...] = ()
     unmanaged: tuple[UnmanagedPod, ...] = ()  # once sampled, only the largest
+    claims: tuple[Claim, ...] = ()  # of workloads that do not run yet; once sampled, of those that do as well
     found: Ledger = field(default_factory=Ledger)  # the evictions that this node's holds and pods bear witness to
     # The rest are ids in the ledger.
     ended: tuple[str, ...] = ()  # its workload was deleted or changed, or a user lifted its block
@@ -117,6 +135,9 @@ class Snapshot:
     blind: str = ""  # why no workload's memory can be seen
     stalled: tuple[str, ...] = ()  # keys of the pods and workloads, managed or not, that stall at their own limit
     parked_bytes: int = 0  # freed, and kept on the kernel's per-CPU lists, where it does not show as available yet
+    killed: tuple[
+        Workload, ...
+    ] = ()  # the kernel has lately killed these as the backstop told it to; as they were before
 
     @property
     def workloads(self) -> tuple[Workload, ...]:

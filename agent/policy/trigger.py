@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from agent.policy.blocks import is_respawn
+from agent.policy.claims import is_short, needs
 from agent.policy.config import Policy
 from agent.policy.forecast import seconds_left, seconds_to_stop
 from agent.policy.ledger import Attempt, Ledger, Stage
@@ -58,8 +59,11 @@ def is_still_needed(
         return False  # its deadline has passed
     if attempt.trigger == Trigger.RESPAWN:
         return any(is_respawn(attempt.victim, block) for block in ledger.blocks)
-    if attempt.trigger == Trigger.RESUME or now - attempt.at < FRESH_SECONDS:
+    if attempt.trigger in (Trigger.RESUME, Trigger.KERNEL_KILL) or now - attempt.at < FRESH_SECONDS:
         return True
+    if attempt.trigger == Trigger.EXPECTED:
+        short = (need for need in needs(snapshot, ledger, policy) if is_short(need, policy))
+        return any((need.claim.claimant.title, need.limit.name) == (attempt.room_for, attempt.limit) for need in short)
     if attempt.trigger == Trigger.GPU_LIMIT:
         victims = (workload for workload in snapshot.workloads if workload.key == attempt.victim.key)
         return any(exceeds_gpu_limit(victim, attempt.limit) for victim in victims)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from agent.policy.config import Policy
+from agent.policy.gpu import Gpu
 from agent.policy.snapshot import Limit, LimitKind, Memory, UnreadableLimit, gpu_limit_name, kind_of
 from agent.policy.workload import Growth, Workload
 
@@ -51,12 +52,18 @@ def with_gpu_limits(memory: Memory, policy: Policy) -> Memory:
     limits = [limit for limit in memory.limits if not limit.is_gpu]
     unreadable = [limit for limit in memory.unreadable if kind_of(limit.name) != LimitKind.GPU]
     for gpu in memory.gpus if policy.watches_gpus else ():
-        name = gpu_limit_name(gpu.index)
         if gpu.failure and not gpu.is_unified:
-            unreadable.append(UnreadableLimit(name, gpu.failure))
-        elif gpu.total_bytes and gpu.free_bytes is not None:
-            limits.append(Limit(name, gpu.total_bytes, gpu.free_bytes, 0, gpu.fill_bytes_per_second))
+            unreadable.append(UnreadableLimit(gpu_limit_name(gpu.index), gpu.failure))
+        elif limit := gpu_as_limit(gpu):
+            limits.append(limit)
     return replace(memory, limits=tuple(limits), unreadable=tuple(unreadable))
+
+
+def gpu_as_limit(gpu: Gpu) -> Limit | None:
+    """None for unified memory, and while the GPU is unknown."""
+    if gpu.failure or not gpu.total_bytes or gpu.free_bytes is None:
+        return None
+    return Limit(gpu_limit_name(gpu.index), gpu.total_bytes, gpu.free_bytes, 0, gpu.fill_bytes_per_second)
 
 
 def credit_device_memory(

@@ -75,12 +75,29 @@ class Workload:
     device_bytes: int = 0  # as declared. Its size has the part of this that counts
     gpu_limit_bytes: int = 0  # its budget on each GPU; 0 if it has none
     is_gpu_limit_binding: bool = True  # if not, exceeding it is reported and no more
+    expected_bytes: int = 0  # what it declares that it will hold once it has loaded
+    expected_gpu_bytes: int = 0  # the same, on each GPU that it uses
     size: Size | None = None  # None until measured, or if it cannot be
     growth: tuple[Growth, ...] = ()  # under each limit where it has lately grown the most; only reported
 
     @property
     def resident_bytes(self) -> int:
         return self.size.resident_bytes + self.size.device_bytes if self.size else 0
+
+    @property
+    def own_sizes(self) -> tuple[int, int]:
+        """What it would declare: its host memory less a device's part, and the most that it holds on one GPU."""
+        if not self.size:
+            return 0, 0
+        return self.size.resident_bytes, max((size for _, size in self.size.gpu_bytes), default=0)
+
+    @property
+    def importance(self) -> tuple[int, int]:
+        return self.priority.rank, self.pod_priority
+
+    @property
+    def expects_memory(self) -> bool:
+        return bool(self.expected_bytes or self.expected_gpu_bytes)
 
     def is_same_as(self, earlier: "Workload") -> bool:
         """Whether it is another run of that workload. One config entry may match the servers of several models."""

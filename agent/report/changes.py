@@ -14,7 +14,7 @@ from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.snapshot import HOST
 from agent.policy.usage import grower, held_bytes
 from agent.policy.workload import Workload
-from agent.report.explain import SKIPS, TRIGGERS, explain_gpu, explain_growth, explain_level, explain_wait
+from agent.report.explain import SKIPS, TRIGGERS, explain_for, explain_growth, explain_level, explain_wait
 from agent.report.health import absent_victims, notes, problems
 
 
@@ -103,7 +103,8 @@ def _evictions(step: Step, policy: Policy) -> Iterator[Change]:
             continue
         victim = eviction.victim
         facts = f"priority {victim.priority}, {format_bytes(held_bytes(victim, eviction.limit or HOST))}"
-        message = f"evicted {_named(victim)}, {facts}: {TRIGGERS[eviction.trigger]}{explain_gpu(eviction.limit)}"
+        why = TRIGGERS[eviction.trigger] + explain_for(eviction.limit, eviction.room_for)
+        message = f"evicted {_named(victim)}, {facts}: {why}"
         if growing := grower((victim, *step.snapshot.workloads), eviction.limit or HOST):
             message += f"; {explain_growth(*growing)}"
         yield Change(Kind.EVICTED, message, victim, eviction_id=eviction.id)
@@ -138,7 +139,7 @@ def _blocks(step: Step) -> Iterator[Change]:
     before = {block.id: block for block in step.before.ledger.blocks_in_force}
     for block in step.state.ledger.blocks_in_force:
         earlier = before.pop(block.id, None)
-        waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM, Wait.GPU_LIMIT)
+        waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM, Wait.EXPECTED, Wait.GPU_LIMIT)
         if not earlier or (waits_to_fit and earlier.waiting_for != block.waiting_for):
             message = f"{block.victim.title} is kept away, waiting for {explain_wait(block)}"
             yield Change(Kind.BLOCKED, message, block.victim, eviction_id=block.id)
@@ -158,11 +159,12 @@ def _decision(previous: Step | None, step: Step) -> Iterator[Change]:
             yield Change(Kind.EVICTING, message, attempt.victim)
     if decision.skip and (not previous or _gist(previous.decision) != _gist(decision)):
         subject = f"would evict {_named(decision.victim)}, but" if decision.victim else "holding fire:"
-        yield Change(Kind.SKIPPED, f"{subject} {SKIPS[decision.skip]}", decision.victim, decision.skip)
+        need = f"{decision.room_for} lacks room; " if decision.room_for else ""
+        yield Change(Kind.SKIPPED, f"{need}{subject} {SKIPS[decision.skip]}", decision.victim, decision.skip)
 
 
-def _gist(decision: Decision) -> tuple[Skip | None, str | None]:
-    return decision.skip, decision.victim.key if decision.victim else None
+def _gist(decision: Decision) -> tuple[Skip | None, str | None, str]:
+    return decision.skip, decision.victim.key if decision.victim else None, decision.room_for
 
 
 def _named(workload: Workload) -> str:

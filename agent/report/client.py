@@ -22,11 +22,15 @@ def local_url(bind_address: str, port: int) -> str:
 
 
 def fetch_status(url: str) -> Json:
+    return parse_status(fetch(url, "/status"), _base(url))
+
+
+def parse_status(content: bytes, where: str) -> Json:
     try:
-        document = json.loads(fetch(url, "/status"))
+        document = json.loads(content)
     except (json.JSONDecodeError, UnicodeError, RecursionError):
         document = None
-    return checked(document, _base(url))
+    return checked(document, where)
 
 
 def fetch(url: str, route: str) -> bytes:

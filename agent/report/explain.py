@@ -23,6 +23,7 @@ SKIPS = {
     Skip.DRY_RUN: "this is a dry run",
     Skip.PDB_BLOCKED: "a disruption budget forbids it",
     Skip.API_ERROR: "the candidate's policy could not be read, or the request to stop it failed",
+    Skip.NOT_ENOUGH: "evicting every less important workload that may go would not make enough room",
 }
 TRIGGERS = {
     Trigger.CRITICAL: "memory is Critical",
@@ -30,6 +31,8 @@ TRIGGERS = {
     Trigger.THRASHING: "the node is thrashing",
     Trigger.LAST_RESORT: "memory is below the last resort",
     Trigger.GPU_LIMIT: "it is over its GPU memory limit",
+    Trigger.EXPECTED: "room is needed",
+    Trigger.KERNEL_KILL: "the kernel has killed it for the node's shortage",
 }
 _WAITS = {
     Wait.VICTIM: "the victim to stop",
@@ -37,6 +40,7 @@ _WAITS = {
     Wait.NORMAL: "memory to stay Normal for the recovery period",
     Wait.ROOM: "room: its last size ({size}) is more than all that is available",
     Wait.HEADROOM: "headroom: it was evicted twice within an hour, and its last size ({size}) would end Normal",
+    Wait.EXPECTED: "a more important workload to take the memory that it expects",
     Wait.GPU_LIMIT: "an hour to pass: it was evicted twice within one, lately for exceeding its GPU memory limit",
 }
 
@@ -78,6 +82,11 @@ def explain_limit(name: str) -> str:
             return f"in the cgroup {name.partition(':')[2]}"
         case LimitKind.GPU:
             return f"on GPU {name.partition(':')[2]}"
+
+
+def explain_for(limit_name: str, room_for: str) -> str:
+    """Follows a trigger's words."""
+    return explain_gpu(limit_name) + (f" for {room_for}" if room_for else "")
 
 
 def explain_gpu(limit_name: str) -> str:

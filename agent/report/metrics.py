@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent.common.text import printable
-from agent.policy.config import Policy
+from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.guard import share_of
@@ -115,6 +115,8 @@ def _triggers(policy: Policy) -> list[Trigger]:
         Trigger.THRASHING: policy.evict_on_thrashing,
         Trigger.LAST_RESORT: policy.last_resort is not None,
         Trigger.GPU_LIMIT: policy.enforce_gpu_limits,
+        Trigger.EXPECTED: True,  # a pod that declares its size can come at any time
+        Trigger.KERNEL_KILL: policy.kernel_backstop and policy.mode == Mode.KUBERNETES,
     }
     return [trigger for trigger in is_on if is_on[trigger]]
 

@@ -72,6 +72,7 @@ def _notice(change: Change, step: Step, node: str, policy: Policy) -> Json:
         if change.kind == Kind.EVICTED and eviction.id == change.eviction_id:
             limit = eviction.limit or HOST
             notice |= {"trigger": eviction.trigger, "limit": limit, "held_bytes": held_bytes(eviction.victim, limit)}
+            notice |= {"room_for": eviction.room_for} if eviction.room_for else {}
             text += f". {explain_return(ledger.block(eviction.id), policy)}"
     return notice | {"text": printable(f"{node}: {text}")}
 

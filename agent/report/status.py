@@ -1,30 +1,37 @@
 """The document at /status."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from agent.policy.config import Policy
-from agent.policy.decide import Step, choose
+from agent.policy.decide import Step, choose_for_shortages
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.gpu import Gpu
 from agent.policy.guard import share_of
-from agent.policy.ledger import Block, Refusal
+from agent.policy.ledger import Block
 from agent.policy.level import Level, critical_bytes, deciding_limit, level_of, warning_bytes, watched_limits
-from agent.policy.outcome import Result
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.selector import Choice, eviction_order, has_evictable_runtime, is_within_request, why_nobody
+from agent.policy.selector import (
+    Choice,
+    eviction_order,
+    has_evictable_runtime,
+    is_within_request,
+    why_nobody,
+    with_foreseen_refusals,
+)
 from agent.policy.snapshot import HOST, Limit, UnmanagedPod
 from agent.policy.trigger import Shortage, shortages
 from agent.policy.usage import grower, may_hold
 from agent.policy.workload import Role, Workload
+from agent.report.claims import claims_status
 from agent.report.explain import SKIPS, explain_growth, explain_level, explain_wait
 from agent.report.health import notes
+from agent.report.peaks import Peak, Peaks
 
 Document = dict[str, Any]
 
 
-def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[str]) -> Document:
+def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[str], peaks: Peaks) -> Document:
     snapshot, pressure = step.snapshot, step.state.pressure
     limit = deciding_limit(pressure, snapshot.memory, policy)
     share = share_of(limit, snapshot) if limit and not snapshot.blind else None
@@ -36,7 +43,10 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
         "ready": not problems,
         "problems": problems,
         "notes": notes(snapshot, step.state.ledger, policy),
-        "entries": [{"name": entry.name, "matches": entry.workloads} for entry in snapshot.inventory.entries],
+        "entries": [
+            {"name": entry.name, "matches": entry.workloads, "expects_memory": entry.expects_memory}
+            for entry in snapshot.inventory.entries
+        ],
         "eviction": "dry_run" if policy.dry_run else "on" if policy.eviction_enabled else "off",
         "level": pressure.title,
         "cause": pressure.cause if pressure.known and pressure.level > Level.NORMAL else None,
@@ -53,8 +63,9 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
             "managed_bytes": share and share.managed_bytes,
             "in_use_bytes": share and share.in_use_bytes,
         },
-        "workloads": [_workload(workload, limit_name, step, policy) for workload in ranked],
+        "workloads": [_workload(workload, peaks.of(workload), limit_name, step, policy) for workload in ranked],
         "unmanaged": [unmanaged_status(pod) for pod in snapshot.inventory.unmanaged],
+        "claims": claims_status(step, policy),
         "blocks": [_block(block, snapshot.at) for block in step.state.ledger.blocks],
         "at_critical": _at_critical(step, limit, policy),
     }
@@ -107,7 +118,7 @@ def _growing(workloads: tuple[Workload, ...], limit_name: str) -> Document | Non
     return _names(workload) | figures | {"explanation": explain_growth(workload, growth)}
 
 
-def _workload(workload: Workload, limit_name: str, step: Step, policy: Policy) -> Document:
+def _workload(workload: Workload, peak: Peak, limit_name: str, step: Step, policy: Policy) -> Document:
     return _names(workload) | {
         "priority": workload.priority.value,
         "pod_priority": workload.pod_priority if workload.namespace else None,
@@ -119,10 +130,14 @@ def _workload(workload: Workload, limit_name: str, step: Step, policy: Policy) -
         "qos_class": workload.qos_class or None,
         "resident_bytes": workload.resident_bytes if workload.size else None,
         "rss_bytes": workload.size.rss_bytes if workload.size else None,
+        "peak_bytes": peak.host_bytes,
+        "peak_gpu_bytes": peak.gpu_bytes,
         "request_bytes": workload.request_bytes,
         "device_bytes": workload.device_bytes,
         "gpus": [{"index": index, "bytes": size} for index, size in (workload.size.gpu_bytes if workload.size else ())],
         "gpu_limit_bytes": workload.gpu_limit_bytes or None,
+        "expected_bytes": workload.expected_bytes or None,
+        "expected_gpu_bytes": workload.expected_gpu_bytes or None,
         "stalled": workload.key in step.snapshot.stalled,
         "spared": _spared(workload, limit_name, step, policy),
     }
@@ -152,6 +167,7 @@ def _block(block: Block, now: float) -> Document:
         "blocked_seconds": now - block.at,
         "last_size_bytes": block.victim.resident_bytes,
         "held": block.hold.placed,
+        "room_for": block.room_for or None,
         "waiting_for": block.waiting_for,
         "explanation": explain_wait(block),
     }
@@ -163,11 +179,8 @@ def _at_critical(step: Step, limit: Limit | None, policy: Policy) -> Document:
         short for short in shortages(step.snapshot.memory, policy) if level_of(short.limit, policy) == Level.CRITICAL
     ]
     critical = critical or ([Shortage(Trigger.CRITICAL, limit)] if limit else [])
-    # The agent would try these, be refused and move on.
-    keys = [workload.key for workload in step.snapshot.workloads if workload.unstoppable and policy.may_act]
-    refusals = (*step.state.ledger.refusals, *(Refusal(key, Result.DENIED, math.inf, 0) for key in keys))
-    ledger = replace(step.state.ledger, refusals=refusals)
-    answer = choose(critical, ledger, step.snapshot, replace(policy, enforce_gpu_limits=False))
+    ledger = with_foreseen_refusals(step.state.ledger, step.snapshot, policy)
+    answer = choose_for_shortages(critical, ledger, step.snapshot, policy)
     choice = answer.choice if answer else Choice(why_nobody(step.snapshot, policy))
     name = choice.victim and f"{choice.victim.title} ({choice.victim.instance})"
     if not choice.skip:

@@ -30,8 +30,8 @@ _SPARED = {
 
 
 def agent_screen(status: Json) -> RenderableType:
-    parts = (_heading(status), _memory(status), _gpus(status), _workloads(status), _unmanaged(status), _blocks(status))
-    sections = [Group(*lines, "") for part in parts if (lines := list(part))]
+    parts = (_heading, _memory, _gpus, _workloads, _kernel_order, _unmanaged, _claims, _blocks)
+    sections = [Group(*lines, "") for part in parts if (lines := list(part(status)))]
     return Group(*sections, plain(status["at_critical"]["sentence"], "bold"))
 
 
@@ -168,13 +168,30 @@ def unmanaged_table(pods: list[Json]) -> RenderableType:
     return table
 
 
+def _kernel_order(status: Json) -> Iterator[RenderableType]:
+    if status.get("kernel_order"):  # an agent of an earlier release has no such key
+        table = grid("In the kernel's order", ">oom_score", ">oom_score_adj")
+        for workload in status["kernel_order"]:
+            table.add_row(plain(title(workload)), str(workload["oom_score"]), str(workload["oom_score_adj"]))
+        yield table
+
+
+def _claims(status: Json) -> Iterator[RenderableType]:
+    if status.get("claims"):  # an agent of an earlier release has no such key
+        table = grid("Expects memory", ">Host", ">GPU", "Room")
+        for claim in status["claims"]:
+            sizes = (format_bytes(claim[key]) if claim[key] else "" for key in ("expected_bytes", "expected_gpu_bytes"))
+            table.add_row(plain(title(claim)), *sizes, plain(claim["explanation"]))
+        yield table
+
+
 def _blocks(status: Json) -> Iterator[RenderableType]:
     if not status["blocks"]:
         return
     table = grid("Blocked", ">For", "Waiting for")
     for block in status["blocks"]:
         unheld = "; no hold keeps it away" if status["mode"] == "kubernetes" and not block["held"] else ""
-        table.add_row(
-            plain(title(block)), format_seconds(round(block["blocked_seconds"])), plain(block["explanation"] + unheld)
-        )
+        room = f"; it made room for {block['room_for']}" if block.get("room_for") else ""
+        explanation = plain(block["explanation"] + room + unheld)
+        table.add_row(plain(title(block)), format_seconds(round(block["blocked_seconds"])), explanation)
     yield table

@@ -5,7 +5,7 @@ from collections import Counter
 from agent.common.types import Json
 from agent.screens.terminal import console, grid, plain
 
-_STYLES = {"ok": "green", "skipped": "cyan", "warn": "yellow", "fail": "bold red"}
+_STYLES = {"ok": "green", "tip": "blue", "skipped": "cyan", "warn": "yellow", "fail": "bold red"}
 
 
 def show_findings(document: Json) -> None:
@@ -13,7 +13,7 @@ def show_findings(document: Json) -> None:
     for finding in document["findings"]:
         text = plain(finding["message"])
         if finding["fix"]:
-            text.append("\nFix: ", "bold").append(plain(finding["fix"]))
+            text.append("\nTry: " if finding["verdict"] == "tip" else "\nFix: ", "bold").append(plain(finding["fix"]))
         table.add_row(plain(finding["verdict"], _STYLES[finding["verdict"]]), finding["check"], text)
     counts = Counter(finding["verdict"] for finding in document["findings"])
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _STYLES if counts[verdict])

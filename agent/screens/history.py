@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from agent.common.quantity import format_bytes, format_seconds
 from agent.common.types import Json
 from agent.policy.reasons import Skip, Trigger
-from agent.report.explain import SKIPS, TRIGGERS, explain_gpu
+from agent.report.explain import SKIPS, TRIGGERS, explain_for
 from agent.screens.terminal import console, grid, plain
 
 # By their stored words, among which a later release may have new ones.
@@ -31,7 +31,7 @@ def show_history(document: Json) -> None:
 
 def _story(incident: Json) -> Iterator[str]:
     trigger: str = incident["trigger"]
-    why = _TRIGGERS.get(trigger, trigger) + explain_gpu(incident["limit"])
+    why = _TRIGGERS.get(trigger, trigger) + explain_for(incident["limit"], incident["room_for"])
     who = f"{_title(incident)} ({incident['instance']}), which held {format_bytes(incident['held_bytes'])}"
     if incident["kind"] == "evicted":
         yield f"Evicted {who}: {why}"

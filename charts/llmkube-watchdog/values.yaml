@@ -45,6 +45,10 @@ metalAgent:
   # Below this much available host memory, the floor, evictableRuntimes and doubt about unexplained memory give way.
   lastResort: ""
 
+  # Has the kernel's OOM killer choose as the agent would, and ends an evicted pod that cannot wait for the kubelet.
+  # With eviction on, it runs the agent as root with two capabilities and writable mounts. See docs/security.md.
+  kernelBackstop: false
+
   # Reads GPUs where there are any, as far as the `gpu` section below grants it.
   gpu: true
   # Thresholds of free memory on each discrete GPU. Without them a full card is Normal.
@@ -90,7 +94,7 @@ metalAgent:
   stateDir: /var/lib/llmkube-watchdog
   # Set it, to /records for example, to keep incident records on an emptyDir. See also persistRecords.
   recordDir: ""
-  # The node's /proc and /sys/fs/cgroup, read-only.
+  # The node's /proc and /sys/fs/cgroup, read-only without kernelBackstop.
   procRoot: /host/proc
   cgroupRoot: /host/cgroup
   # The container's own sysfs lists the node's GPUs, so nothing is mounted for this.

@@ -11,7 +11,7 @@ CACHE = Path(os.environ.get("NODE_TEST_CACHE", "/var/tmp/llmkube-watchdog-node")
 HOST_PACKAGES = "buildah,busybox-static,e2fsprogs,iproute2,kmod,mmdebstrap,openssh-client,openssl,qemu-system-x86"
 NODE_PACKAGES = "containerd,runc,containernetworking-plugins,iproute2,iptables,kmod,procps,mount,earlyoom,dropbear-bin"
 HOST_GUEST_PACKAGES = (
-    "systemd,systemd-sysv,dbus,udev,docker.io,podman,iproute2,iptables,kmod,procps,mount,dropbear-bin,"
+    "systemd,systemd-sysv,systemd-oomd,earlyoom,dbus,udev,docker.io,podman,iproute2,iptables,kmod,procps,mount,dropbear-bin,"
     "apparmor,libpam-systemd,dbus-user-session,python3,python3-venv"
 )
 

@@ -1,5 +1,6 @@
 """The chart, installed on the node as its documentation says."""
 
+import json
 from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -22,7 +23,7 @@ class Watchdog:
 
     def have_ready_to_evict(self, **settings: object) -> None:
         """Keeps the agent that runs, if it has these settings and budget left: one takes long to start here."""
-        if settings != self._settings or self.metric("evictions_total") >= MAX_EVICTIONS:
+        if settings != self._settings or self.metric("evictions_total") >= settings.get("maxEvictions", MAX_EVICTIONS):
             self.uninstall()
             self.install(**settings)
         until("the last test's hold to go", lambda: not self.holds())
@@ -73,6 +74,10 @@ class Watchdog:
 
     def exec(self, *command: str) -> str:
         return kubectl("exec", HERE, self.pod()["metadata"]["name"], "--", *command)
+
+    def events(self, event: str) -> list[dict]:
+        lines = (json.loads(line) for line in self.log().splitlines() if line.startswith("{"))
+        return [line for line in lines if line["event"] == event]
 
     def log(self) -> str:
         return kubectl("logs", HERE, "--selector=app.kubernetes.io/name=llmkube-watchdog", "--tail=-1")

@@ -1,15 +1,19 @@
 """Deployments that hold memory and grow on request."""
 
 import json
+import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import yaml
+
 from tests.real_node import images
 from tests.real_node.shell import items, kubectl, until
 
 NAMESPACE = "models"
+HOG = Path(__file__).with_name("hog.py")
 PRIORITIES = {"critical": 1_000_000, "normal": 10_000, "batch": 100}  # LLMKube's PriorityClasses
 
 
@@ -20,6 +24,23 @@ class Growth:
     lowest_available: float
 
 
+def grow(address: tuple[str, int], from_mib: int, target_mib: int, mib_per_second: int) -> Growth:
+    with socket.create_connection(address, timeout=300) as connection:
+        connection.sendall(f"{target_mib} {mib_per_second}".encode())
+        steps = [tuple(map(float, line.split())) for line in connection.makefile()]
+    if not steps:
+        return Growth(from_mib, 0, 0)
+    seconds, size_mib, _ = next(step for step in steps if step[1] >= from_mib + 100)
+    return Growth(int(steps[-1][1]), (size_mib - from_mib) / seconds, min(step[2] for step in steps))
+
+
+def wait_for_room(mib: int) -> dict:
+    """The init container that docs/room.md gives, for this size."""
+    block = re.search(r"```yaml\n(initContainers:.*?)```", (images.PROJECT / "docs/room.md").read_text(), re.DOTALL)
+    (container,) = yaml.safe_load(block[1])["initContainers"]
+    return container | {"image": images.PYTHON, "env": [{"name": "MIB", "value": str(mib)}]}
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
@@ -28,6 +49,8 @@ class Workload:
     requests_mib: int
     grace_seconds: int = 1
     managed_by: Literal["service", "label", "nobody"] = "service"
+    expects_mib: int = 0
+    waits_for_room: bool = False
 
     def create(self) -> None:
         kubectl("apply", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": self._parts()}))
@@ -51,18 +74,14 @@ class Workload:
 
     def grow(self, target_mib: int, mib_per_second: int) -> Growth:
         """Returns when the workload has got there, or has been killed on the way."""
-        with socket.create_connection((self.ready_pod()["status"]["podIP"], 8000), timeout=300) as connection:
-            connection.sendall(f"{target_mib} {mib_per_second}".encode())
-            steps = [tuple(map(float, line.split())) for line in connection.makefile()]
-        seconds, size_mib, _ = next(step for step in steps if step[1] >= self.holds_mib + 100)
-        return Growth(int(steps[-1][1]), (size_mib - self.holds_mib) / seconds, min(step[2] for step in steps))
+        return grow((self.ready_pod()["status"]["podIP"], 8000), self.holds_mib, target_mib, mib_per_second)
 
     def _parts(self) -> list[dict]:
         container = {
             "name": self.name,
             "image": images.PYTHON,
-            "command": ["python3", "-c", Path(__file__).with_name("hog.py").read_text(), str(self.holds_mib)],
-            "resources": {"requests": {"memory": f"{self.requests_mib}Mi"}},
+            "command": ["python3", "-c", HOG.read_text(), str(self.holds_mib), self.name, "8000"],
+            "resources": {"requests": {"memory": f"{self.requests_mib}Mi"}} if self.requests_mib else {},
             "startupProbe": {"tcpSocket": {"port": 8000}, "periodSeconds": 1, "failureThreshold": 180},
         }
         labels = {
@@ -76,15 +95,19 @@ class Workload:
             "metadata": {"name": self.name, "namespace": NAMESPACE},
             "spec": {"modelRef": self.name, "priority": self.priority, "runtime": "llamacpp"},
         }
+        annotations = {"watchdog.llmkube.dev/priority": self.priority} if self.managed_by == "label" else {}
+        if self.expects_mib:
+            annotations["watchdog.llmkube.dev/expected-memory"] = f"{self.expects_mib}Mi"
         template = {
             "metadata": {
                 "labels": {"app": self.name} | labels,
-                "annotations": {"watchdog.llmkube.dev/priority": self.priority} if self.managed_by == "label" else {},
+                "annotations": annotations,
             },
             "spec": {
                 "priorityClassName": self.priority,
                 "terminationGracePeriodSeconds": self.grace_seconds,
                 "automountServiceAccountToken": False,
+                "initContainers": [wait_for_room(self.expects_mib + 100)] if self.waits_for_room else [],
                 "containers": [container],
             },
         }

@@ -4,6 +4,9 @@
 {{- $notify := .Values.notify | default dict -}}
 {{- $nvidia := dig "nvidia" "enabled" false $gpu -}}
 {{- $drm := or (dig "amd" "enabled" false $gpu) (dig "intel" "enabled" false $gpu) -}}
+{{- $backstop := and (include "watchdog.evicts" .) (eq (toString $settings.kernelBackstop) "true") | empty | not -}}
+{{- $capabilities := concat (ternary (list "SYS_PTRACE") list $drm) (ternary (list "DAC_OVERRIDE" "SYS_RESOURCE") list $backstop) -}}
+{{- $user := ternary (int .Values.runAsUser) 0 (empty $capabilities) -}}
 {{- $resources := deepCopy .Values.resources -}}
 {{- if and $nvidia (eq (toString $resources.memory) "128Mi") -}}
 {{- $_ := set $resources "memory" (dig "nvidia" "memory" "192Mi" $gpu) -}}
@@ -49,8 +52,8 @@ spec:
       {{- end }}
       securityContext:
         # Kubernetes gives an added capability to root alone.
-        runAsNonRoot: {{ not $drm }}
-        runAsUser: {{ ternary 0 (int .Values.runAsUser) $drm }}
+        runAsNonRoot: {{ empty $capabilities }}
+        runAsUser: {{ $user }}
         runAsGroup: {{ int .Values.runAsUser }}
         seccompProfile:
           type: RuntimeDefault
@@ -60,7 +63,7 @@ spec:
         - name: own-records
           image: {{ include "watchdog.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          command: [chown, -hR, "{{ ternary 0 (int .Values.runAsUser) $drm }}", /records]
+          command: [chown, -hR, "{{ $user }}", /records]
           resources:
             requests: {{ toJson $resources }}
             limits: {{ toJson $resources }}
@@ -125,16 +128,16 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              {{- if $drm }}
-              add: [SYS_PTRACE]
+              {{- with $capabilities }}
+              add: {{ toJson . }}
               {{- end }}
           volumeMounts:
             - name: proc
               mountPath: {{ quote $settings.procRoot }}
-              readOnly: true
+              readOnly: {{ not $backstop }}
             - name: cgroup
               mountPath: {{ quote $settings.cgroupRoot }}
-              readOnly: true
+              readOnly: {{ not $backstop }}
             {{- with $settings.stateDir }}
             - name: state
               mountPath: {{ quote . }}

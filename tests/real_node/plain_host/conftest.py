@@ -18,7 +18,9 @@ def guest(booted_host):
     booted_host.sh(
         """
         systemctl stop llmkube-watchdog
-        for unit in prod spike batch ollama; do systemctl disable --now $unit; systemctl stop $unit; done
+        for unit in prod spike batch ollama earlyoom systemd-oomd.socket systemd-oomd; do
+          systemctl disable --now $unit; systemctl stop $unit
+        done
         systemctl --user -M ollama@ stop batch
         docker rm -f batch ollama; podman rm -f -t 0 batch; systemctl reset-failed
         """

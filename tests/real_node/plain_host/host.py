@@ -11,6 +11,7 @@ from tests.real_node.images import PROJECT
 from tests.real_node.machine import Guest, booted
 from tests.real_node.network import NODE_IP, private_network
 from tests.real_node.shell import run, until
+from tests.real_node.workloads import HOG as GROWER
 from tests.rig.host import HOG
 from tests.rig.model_servers import write_models
 from tests.rig.tools import prefix_of
@@ -88,10 +89,12 @@ def _root(folder: Path) -> Path:
         python3 -m venv /opt/llmkube-watchdog && /opt/llmkube-watchdog/bin/pip install --quiet .
         cp examples/llmkube-watchdog.service /etc/systemd/system/
         systemctl enable test-ssh
+        systemctl disable earlyoom systemd-oomd systemd-oomd.socket
         useradd --create-home --uid 1000 ollama
     """
     run("chroot", root, "env", "PATH=/usr/sbin:/usr/bin", "sh", "-ec", install)
     shutil.copy(HOG, root / "opt")
+    shutil.copy(GROWER, root / "opt/grower.py")
     run("cp", "-a", prefix_of("ollama"), root / "opt/ollama")
     write_models(root / "opt/models")
     return root

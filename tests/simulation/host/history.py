@@ -2,7 +2,7 @@
 
 import shutil
 
-from agent.host.unblock import folder_in, request
+from agent.host.requests import folder_in, request
 from agent.policy.snapshot import HOST
 from agent.settings import Settings
 from tests.simulation.agent_process import AgentProcess

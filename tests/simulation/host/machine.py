@@ -191,7 +191,7 @@ class Machine:
             "agent.host.sizes._ROLLUP": SimpleNamespace(read=lambda _: None),
             "agent.host.births.read": lambda _: None,
             "agent.host.births.POLL_SECONDS": 1,
-            "agent.host.unblock.POLL_SECONDS": 3,  # it lists a real folder
+            "agent.host.requests.POLL_SECONDS": 3,  # it lists a real folder
         }
 
     def _stat(self, path):

@@ -1,0 +1,129 @@
+"""Keeps `oom_score_adj` such that the kernel's first choice is the agent's, and puts the old values back."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from agent.backstop.scores import read_score, write_adjustment
+from agent.common.errors import UserError
+from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.types import Json
+from agent.formats.adjustments import Adjustment, decode_adjustments, encode_adjustments
+from agent.policy.backstop import adjustment_for
+from agent.policy.workload import Workload
+
+FILE_NAME = "adjustments.json"
+POLL_SECONDS = 0.5
+# A runtime or a start script may set a new process's value after the agent has.
+YOUNG_SECONDS = 10.0
+
+# The keys of each managed workload's processes, by the workload's key.
+Processes = Callable[[], Mapping[str, Sequence[str]]]
+
+log = structlog.get_logger()
+
+
+class Adjuster:
+    def __init__(self, processes: Processes, state_dir: str, clock: Clock) -> None:
+        self._processes = processes
+        self._path = Path(state_dir, FILE_NAME) if state_dir else None
+        self._clock = clock
+        self._first: frozenset[str] = frozenset()
+        self._applied_first: frozenset[str] | None = None
+        self._seen_at: dict[str, float] = {}
+        self._changed = self._saved = self._load()  # by the process's key
+        self.failure = ""
+        self.job = Job("kernel backstop", self._adjust)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed)
+
+    def want(self, first: Iterable[Workload]) -> None:
+        """With none, every old value comes back."""
+        before, self._first = self._first, frozenset(workload.key for workload in first)
+        if before != self._first:
+            self.job.wake()
+
+    def restore(self, seconds: float) -> None:
+        self.want(())
+        self.job.wait_for_turn(seconds)
+
+    def kernel_order(self, workloads: Iterable[Workload]) -> list[Json]:
+        """As the kernel has it now. Each workload stands where its most exposed process does."""
+        processes, rows = self._processes(), []
+        for workload in workloads:
+            scores = [(read_score(key, "oom_score"), key) for key in processes.get(workload.key, ())]
+            score, key = max(((score, key) for score, key in scores if score is not None), default=(0, ""))
+            if key and (adjustment := read_score(key, "oom_score_adj")) is not None:
+                names = {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
+                rows.append((score, names | {"oom_score": score, "oom_score_adj": adjustment}))
+        return [row for _, row in sorted(rows, key=lambda scored: -scored[0])]
+
+    def _adjust(self) -> float:
+        first, now = self._first, self._clock()
+        if not first and not self._changed:
+            self.failure = ""
+            self._save()
+            return WHEN_WOKEN
+        owners = {key: workload for workload, keys in self._processes().items() for key in keys}
+        self._seen_at = {key: self._seen_at.get(key, now) for key in owners}
+        is_all_due = first != self._applied_first or self.failure
+        due = [key for key in owners if is_all_due or now - self._seen_at[key] < YOUNG_SECONDS]
+        # A child inherits the value that the agent gave its parent.
+        inherited = {(change.workload, change.applied): change.original for change in self._changed.values()}
+        changed, failure = dict(self._changed), ""
+        for key in (*due, *(self._changed.keys() - owners.keys())):
+            try:
+                change = self._adjust_one(key, owners.get(key, ""), first, inherited)
+            except OSError as error:
+                failure = f"the kernel backstop cannot set oom_score_adj: {error.strerror}; `doctor` says what it needs"
+                continue
+            changed.pop(key, None)
+            changed |= {key: change} if change else {}
+        if failure and failure != self.failure:
+            log.error("backstop_failed", message=failure)
+        self._changed, self._applied_first, self.failure = changed, first, failure
+        self._save()
+        return POLL_SECONDS
+
+    def _adjust_one(
+        self, key: str, workload: str, first: frozenset[str], inherited: Mapping[tuple[str, int], int]
+    ) -> Adjustment | None:
+        """None if it is left with its own value. `workload` is empty for a process that is no longer managed."""
+        if (current := read_score(key, "oom_score_adj")) is None:
+            return None
+        earlier = self._changed.get(key)
+        is_ours = earlier and earlier.applied == current
+        original = earlier.original if earlier and is_ours else inherited.get((workload, current), current)
+        wanted = adjustment_for(original, workload in first) if first and workload else original
+        if wanted != current:
+            write_adjustment(key, wanted)
+        return Adjustment(workload=workload, original=original, applied=wanted) if wanted != original else None
+
+    def _load(self) -> dict[str, Adjustment]:
+        if not (self._path and self._path.exists()):
+            return {}
+        try:
+            return decode_adjustments(self._path.read_bytes())
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            kept = f"{self._path}.unreadable-{time.time():.0f}"
+            with suppress(OSError):
+                self._path.rename(kept)
+            cause = " ".join(str(error).split())[:200]
+            log.error("state_unreadable", message=f"cannot read {self._path} ({cause}); {kept} has the old values")
+            return {}
+
+    def _save(self) -> None:
+        changed = self._changed
+        if self._path and changed != self._saved:
+            try:
+                partial = self._path.with_suffix(".tmp")
+                partial.write_text(encode_adjustments(changed))
+                partial.replace(self._path)
+            except OSError as error:
+                raise UserError(f"cannot write {self._path}: {error.strerror}") from None
+            self._saved = changed

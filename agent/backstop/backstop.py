@@ -1,0 +1,63 @@
+"""Hands each step to the backstop's parts."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from agent.backstop.adjuster import Adjuster, Processes
+from agent.backstop.pods import Finisher, KernelKills
+from agent.common.jobs import Clock, Job
+from agent.node.cgroups import Cgroups
+from agent.policy.backstop import first_choices
+from agent.policy.config import Mode, Policy
+from agent.policy.decide import Step
+from agent.policy.reasons import Skip
+from agent.policy.selector import why_nobody
+from agent.policy.snapshot import Memory
+from agent.policy.workload import Workload
+from agent.report.changes import Change
+
+# A node that runs out of memory often loses its API server first, so the last choice stands this long without news.
+STALE_SECONDS = 300.0
+
+
+class Backstop:
+    """While it is off, it only puts back the values that an earlier agent left changed."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        processes: Processes,
+        cgroups: Cgroups,
+        state_dir: str,
+        memory: Callable[[], Memory],
+        clock: Clock,
+    ) -> None:
+        self._policy = policy
+        self._is_on = policy.kernel_backstop and policy.may_act
+        self._has_pods = self._is_on and policy.mode == Mode.KUBERNETES
+        self._chosen_at = 0.0
+        self.adjuster = Adjuster(processes, state_dir, clock)
+        self._kills = KernelKills(cgroups, clock)
+        self._finisher = Finisher(cgroups, policy, memory, clock)
+
+    @property
+    def jobs(self) -> list[Job]:
+        adjusting = [self.adjuster.job] if self._is_on or self.adjuster.has_changes else []
+        return adjusting + ([self._finisher.job] if self._has_pods else [])
+
+    def killed_among(self, workloads: Iterable[Workload]) -> tuple[Workload, ...]:
+        return self._kills.among(workloads) if self._has_pods else ()
+
+    def report(self, step: Step, changes: Sequence[Change]) -> None:
+        if not self._is_on:
+            return
+        self._finisher.follow(step.state.ledger)
+        if why_nobody(step.snapshot, self._policy) != Skip.STALE_DATA:
+            self._chosen_at = step.snapshot.at
+            self._want(first_choices(step, self._policy))
+        elif step.snapshot.at - self._chosen_at > STALE_SECONDS:
+            self._want([])
+
+    def _want(self, first: list[Workload]) -> None:
+        self.adjuster.want(first)
+        if self._has_pods:
+            self._kills.watch(first)

@@ -1,0 +1,63 @@
+"""The kernel as backstop: whom it is to kill if it is first, and when a pod's stop cannot wait for the kubelet."""
+
+from dataclasses import replace
+
+from agent.policy.config import Mode, Policy
+from agent.policy.decide import Step
+from agent.policy.forecast import STOP_OVERHEAD_SECONDS, seconds_left
+from agent.policy.ledger import Attempt, Ledger
+from agent.policy.level import THRASHING_STALL, Level, level_of, watched_limits
+from agent.policy.reasons import Trigger
+from agent.policy.selector import select
+from agent.policy.snapshot import Memory
+from agent.policy.trigger import Shortage
+from agent.policy.usage import limits_of
+from agent.policy.workload import Workload
+
+# The kernel's score is a process's share of memory in thousandths, plus this. With the whole range between them, the
+# first choice stays first however large another grows.
+FIRST_ADJUSTMENT, HIGHEST_OTHER_ADJUSTMENT = 1000, 0
+# A pod's sandbox has this, and -1000 is how an operator exempts a process.
+SHELTERED_ADJUSTMENT = -998
+EXHAUSTED_SHARE = 0.02  # of a limit. Memory stops falling there, and the node thrashes instead
+
+
+def first_choices(step: Step, policy: Policy) -> list[Workload]:
+    """Those that are being stopped or, with none, the one that would go next. Empty leaves the kernel to itself."""
+    snapshot, ledger = step.snapshot, step.state.ledger
+    stopping = [attempt.victim for attempt in ledger.attempts if attempt.in_flight]
+    if stopping:
+        return stopping
+    limits = [limit for limit in watched_limits(snapshot.memory, policy) if not limit.is_gpu]
+    for limit in sorted(limits, key=lambda limit: (-level_of(limit, policy), -limit.total_bytes)):
+        # On a calm node the guard says little of who will cause a shortage.
+        is_calm = level_of(limit, policy) == Level.NORMAL
+        rules = replace(policy, friendly_fire_guard=0) if is_calm else policy
+        # With the budget spent the kernel kills someone all the same, so only the refusals count.
+        unspent = Ledger(attempts=ledger.attempts, refusals=ledger.refusals)
+        choice = select(Shortage(Trigger.CRITICAL, limit), unspent, snapshot, rules)
+        if choice.can_go and choice.victim:
+            return [choice.victim]
+        if not is_calm:
+            break
+    return []
+
+
+def adjustment_for(original: int, is_first: bool) -> int:
+    if original <= SHELTERED_ADJUSTMENT:
+        return original
+    return FIRST_ADJUSTMENT if is_first else min(original, HIGHEST_OTHER_ADJUSTMENT)
+
+
+def cannot_wait_for_the_kubelet(attempt: Attempt, memory: Memory, now: float, policy: Policy) -> bool:
+    """Whether the eviction has been accepted, and memory will run out before its pod has stopped."""
+    if not attempt.accepted:
+        return False
+    limits = limits_of(attempt.victim, watched_limits(memory, policy))
+    critical = [limit for limit in limits if not limit.is_gpu and level_of(limit, policy) == Level.CRITICAL]
+    if critical and memory.stall and memory.stall.full_10s >= THRASHING_STALL:
+        return True
+    if any(limit.available_bytes < EXHAUSTED_SHARE * limit.total_bytes for limit in critical):
+        return True
+    grace_left = max(0.0, attempt.waiting_since + attempt.grace_seconds - now)
+    return seconds_left(limits) < grace_left + STOP_OVERHEAD_SECONDS[Mode.KUBERNETES]

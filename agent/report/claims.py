@@ -1,0 +1,70 @@
+"""Each open claim, as /status shows it and `make-room` reads it."""
+
+from agent.common.quantity import format_bytes
+from agent.common.types import Json
+from agent.policy.claims import gpus_of, is_blocked, needs
+from agent.policy.config import Policy
+from agent.policy.decide import Answer, Step, answers_to_claims
+from agent.policy.level import critical_bytes, shortfall_bytes
+from agent.policy.reasons import Skip
+from agent.policy.snapshot import Claim, Memory
+from agent.policy.usage import gpu_as_limit
+from agent.report.explain import SKIPS, explain_limit
+
+# The `state` of a claim.
+ROOM, WAITING, REFUSED = "room", "waiting", "refused"
+_PASSING = (None, Skip.IN_PROGRESS, Skip.STALE_DATA, Skip.API_ERROR, Skip.PDB_BLOCKED)
+
+
+def claims_status(step: Step, policy: Policy) -> list[Json]:
+    answers = {answer.claim: answer for answer in answers_to_claims(step.state.ledger, step.snapshot, policy)}
+    documents = []
+    for claim in step.snapshot.inventory.claims:
+        claimant = claim.claimant
+        state, explanation = _state(claim, answers.get(claim), step, policy)
+        documents.append(
+            {
+                "name": claimant.name,
+                "namespace": claimant.namespace,
+                "instance": claimant.instance,
+                "since": claim.since,
+                "expected_bytes": claimant.expected_bytes or None,
+                "expected_gpu_bytes": claimant.expected_gpu_bytes or None,
+                "state": state,
+                "explanation": explanation,
+            }
+        )
+    return documents
+
+
+def _state(claim: Claim, answer: Answer | None, step: Step, policy: Policy) -> tuple[str, str]:
+    snapshot, ledger = step.snapshot, step.state.ledger
+    if is_blocked(claim, ledger):
+        return WAITING, "it is blocked itself"
+    if not step.state.pressure.known or not claim.claimant.size:
+        return WAITING, SKIPS[Skip.STALE_DATA]
+    if answer:
+        own = (need for need in needs(snapshot, ledger, policy) if need.claim == claim)
+        short = next(shortfall_bytes(need.limit, policy) for need in own if need.limit.name == answer.limit_name)
+        lack, skip = f"it lacks {format_bytes(short)} {explain_limit(answer.limit_name)}", answer.choice.skip
+        return WAITING if skip in _PASSING else REFUSED, f"{lack}; {SKIPS[skip] if skip else 'room is being made'}"
+    if claim.claimant.expected_gpu_bytes and (doubt := _doubt_about_gpus(claim, snapshot.memory, policy)):
+        return doubt
+    return ROOM, "there is room"
+
+
+def _doubt_about_gpus(claim: Claim, memory: Memory, policy: Policy) -> tuple[str, str] | None:
+    chosen = gpus_of(claim, memory)
+    if not chosen and (claim.gpu is not None or not memory.gpus):
+        return REFUSED, "the agent sees no GPU" + ("" if claim.gpu is None else f" {claim.gpu}")
+    for gpu in chosen or memory.gpus:
+        card = gpu_as_limit(gpu)
+        if not card and (gpu.failure or not gpu.is_unified):
+            return WAITING, f"GPU {gpu.index} is unknown: {gpu.failure or 'its driver gives no totals'}"
+        if (
+            not chosen
+            and card
+            and card.available_bytes - claim.claimant.expected_gpu_bytes < critical_bytes(card, policy)
+        ):
+            return REFUSED, f"it would not fit on GPU {gpu.index}, and which GPU it will use is not known yet"
+    return None

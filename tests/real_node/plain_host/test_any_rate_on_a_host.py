@@ -1,0 +1,101 @@
+"""`prod` takes its memory in one call, beside a `batch` that leaves no room for it. Both are another user's units."""
+
+import time
+
+import pytest
+
+from tests.real_node.network import NODE_IP
+from tests.real_node.plain_host.host import WATCHDOG
+from tests.real_node.shell import until
+from tests.real_node.workloads import grow
+
+pytestmark = pytest.mark.timeout(1200)
+five_times = pytest.mark.parametrize("attempt", [1, 2, 3, 4, 5])
+PORTS = {"prod": 8001, "batch": 8002}
+START_MIB, FULL_MIB = 600, 1350
+DROP_IN = "/etc/systemd/system/llmkube-watchdog.service.d/backstop.conf"
+
+
+def config(backstop=False, **prod):
+    entries = [
+        {"name": "prod", "match": {"cmdline": "prod 8001"}, "priority": "critical"} | prod,
+        {"name": "batch", "match": {"cmdline": "batch 8002"}, "priority": "batch"},
+    ]
+    return {
+        "evictionEnabled": True,
+        "kernelBackstop": backstop,
+        "stateDir": "/var/lib/llmkube-watchdog",
+        "workloads": entries,
+    }
+
+
+def start(guest, name, mib=START_MIB, more=""):
+    command = f"/usr/bin/python3 /opt/grower.py {mib} {name} {PORTS[name]}"
+    guest.write(
+        f"/etc/systemd/system/{name}.service", f"[Service]\nUser=ollama\nExecStart={command}\nKillSignal=KILL\n{more}\n"
+    )
+    guest.sh(f"systemctl daemon-reload && systemctl start {name}")
+    until(f"{name} to load", lambda: guest.sh(f"ss -Hltn sport = {PORTS[name]}"))
+
+
+def kernel_kills(guest):
+    return int(guest.sh("grep '^oom_kill ' /proc/vmstat").split()[1])
+
+
+def outcome(guest, kills):
+    time.sleep(3)
+    states = guest.sh("systemctl is-active prod batch || true").split()
+    return {"prod": states[0], "batch": states[1], "kernel_kills": kernel_kills(guest) - kills}
+
+
+def play(guest):
+    kills = kernel_kills(guest)
+    growth = grow((NODE_IP, PORTS["prod"]), START_MIB, FULL_MIB, 0)
+    return outcome(guest, kills) | {"reached_mib": growth.reached_mib, "mib_per_second": round(growth.mib_per_second)}
+
+
+@five_times
+def test_with_the_backstop(guest, record, attempt):
+    guest.write(DROP_IN, "[Service]\nCapabilityBoundingSet=CAP_DAC_OVERRIDE CAP_SYS_RESOURCE\n")
+    start(guest, "prod")
+    start(guest, "batch")
+    guest.restart_agent(config(backstop=True))
+    until("the backstop", lambda: [row["oom_score_adj"] for row in guest.status()["kernel_order"]] == [1000, 0])
+    result = play(guest)
+    record(**result)
+    guest.sh(f"rm {DROP_IN}")
+    assert (result["prod"], result["batch"], result["reached_mib"]) == ("active", "failed", FULL_MIB)
+
+
+@five_times
+def test_with_make_room(guest, record, attempt):
+    start(guest, "batch")
+    guest.restart_agent(config(expectedMemory=f"{FULL_MIB}Mi"))
+    kills = kernel_kills(guest)
+    start(guest, "prod", FULL_MIB, f"ExecStartPre=+{WATCHDOG} make-room prod")
+    result = outcome(guest, kills)
+    record(**result)
+    assert result == {"prod": "active", "batch": "failed", "kernel_kills": 0}
+    assert ["room is needed for prod" in line["message"] for line in guest.events("evicted")] == [True]
+
+
+@pytest.mark.parametrize("attempt", [1, 2, 3])
+@pytest.mark.parametrize("peer", ["nothing", "earlyoom", "systemd-oomd", "OOMScoreAdjust"])
+def test_a_peer_at_its_best(guest, record, peer, attempt):
+    """Who survives is recorded. What is checked is that the scenario costs one of the two."""
+    for_prod, for_batch = {
+        "systemd-oomd": (
+            "ManagedOOMPreference=omit",
+            "ManagedOOMMemoryPressure=kill\nManagedOOMMemoryPressureLimit=1%",
+        ),
+        "OOMScoreAdjust": ("", "OOMScoreAdjust=1000"),
+    }.get(peer, ("", ""))
+    guest.write("/etc/default/earlyoom", 'EARLYOOM_ARGS="-m 10,10 --prefer ^batch$ --avoid ^prod$"\n')
+    guest.write("/etc/systemd/oomd.conf", "[OOM]\nDefaultMemoryPressureDurationSec=1s\n")
+    start(guest, "prod", more=for_prod)
+    start(guest, "batch", more=for_batch)
+    if peer in ("earlyoom", "systemd-oomd"):
+        guest.sh(f"systemctl restart {peer} && sleep 2 && systemctl is-active {peer}")
+    result = play(guest)
+    record(**result)
+    assert "failed" in (result["prod"], result["batch"])
