@@ -16,6 +16,8 @@ from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Memory
 from agent.policy.trigger import is_still_needed
 
+HEAD_START_SECONDS = 0.01
+
 log = structlog.get_logger()
 
 
@@ -46,7 +48,8 @@ class Evictor:
         # The rules already ask for nothing in a dry run. This holds even if they are wrong.
         if step.decision.attempts and self._policy.may_act:
             self._requests.extend((attempt, step.state.ledger.block(attempt.id)) for attempt in step.decision.attempts)
-            self.job.wake()
+            # Python runs one thread at a time, and the reports that follow would hold this one up.
+            self.job.wait_for_turn(HEAD_START_SECONDS)
 
     def outcomes(self) -> tuple[Outcome, ...]:
         return tuple(self._outcomes.popleft() for _ in range(len(self._outcomes)))

@@ -6,10 +6,11 @@ from agent.backend import Backend
 from agent.common.jobs import Clock, Job
 from agent.evictor import Evictor
 from agent.node.growth import GrowthHistory
+from agent.node.pace import Pace
 from agent.node.sampler import Sampler
 from agent.policy.config import Policy
 from agent.policy.decide import State, Step, decide
-from agent.policy.pace import is_news, poll_seconds
+from agent.policy.pace import is_news
 from agent.policy.snapshot import Memory
 from agent.report.changes import Change, changes
 
@@ -41,6 +42,7 @@ class Watchdog:
         self._interval = interval
         self._clock = clock
         self._growth = GrowthHistory()
+        self._pace = Pace(sampler.glance, policy)
         self._tick = 0
         self._next_tick_at = 0.0
         self._is_nudged = False
@@ -65,17 +67,17 @@ class Watchdog:
 
     def _turn(self) -> float:
         now = self._turned_at = self._clock()
+        is_poll_due = self._pace.is_poll_due(now)
         if now >= self._next_tick_at:
             self._tick += 1
             self._next_tick_at = now + self._interval
-            memory = self._step()
-        elif (
-            self._is_nudged
-            or not self.latest
-            or is_news(self.latest, memory := self._sampler.poll(), now, self._policy)
-        ):
-            memory = self._step()
-        return max(0.0, min(poll_seconds(memory, self._policy), self._next_tick_at - self._clock()))
+            self._is_nudged = True
+        if self._is_nudged or not self.latest:
+            self._pace.polled(self._step(), now)
+        elif is_poll_due:
+            memory = self._sampler.poll()
+            self._pace.polled(self._step() if is_news(self.latest, memory, now, self._policy) else memory, now)
+        return max(0.0, min(self._pace.seconds_to_wait(), self._next_tick_at - self._clock()))
 
     def _step(self) -> Memory:
         self._is_nudged = False

@@ -24,6 +24,7 @@ class ProcessInfo:
     match: Match | None = None  # what it would be as the root of a tree
     argv: Argv = ()  # only with a match, or of an inference server or its worker
     is_worker: bool = False  # of an inference server
+    argv_hash: int = 0
 
     @property
     def key(self) -> str:
@@ -58,21 +59,27 @@ class Inspector:
         with suppress(*UNREADABLE):
             self._own_line |= {process.pid for process in (psutil.Process(), *psutil.Process().parents())}
 
-    def inspect(self, pid: int) -> ProcessInfo | None:
+    def inspect(self, pid: int, earlier: ProcessInfo | None) -> ProcessInfo | None:
         """None for a process that can be part of no workload."""
         if pid in self._own_line:
             return None
-        process = psutil.Process(pid)
         origin = origin_of(pid)
         if origin.is_zombie:
             return None
+        unchanged = earlier if earlier and earlier.origin == origin else None
+        process = unchanged.process if unchanged else psutil.Process(pid)
         argv = _argv(process)
+        argv_hash = hash(tuple(argv))
+        if unchanged and not unchanged.argv and unchanged.argv_hash == argv_hash:
+            return unchanged  # as nearly all are: it was of no interest, and runs what it ran
         worker_runtime = worker_runtime_of(argv)
         match = classify(argv, self._entries, self._discover)
         if not match and worker_runtime and self._discover and not self._has_owner(origin.parent):
             match = Match(Workload(key="", name=worker_runtime, runtime=worker_runtime, orphaned=True))
         is_of_interest = match or worker_runtime or runtime_of(argv)
-        info = ProcessInfo(process, origin, argv=argv if is_of_interest else (), is_worker=bool(worker_runtime))
+        info = ProcessInfo(
+            process, origin, argv=argv if is_of_interest else (), is_worker=bool(worker_runtime), argv_hash=argv_hash
+        )
         return self.with_match(info, match) if match else info
 
     def with_match(self, info: ProcessInfo, match: Match) -> ProcessInfo:

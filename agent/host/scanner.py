@@ -29,6 +29,8 @@ class Scanner:
         self._table = ProcessTable(self.inspector.inspect)
         self._wrappers: set[str] = set()
         self._doubted: set[int] = set()
+        self._grouped: dict[int, ProcessInfo] | None = None  # the table from which these were made
+        self._trees: list[Tree] = []
         protected = {entry.group: entry.protected for entry in entries}
         self._followed = {
             victim.key: replace(victim, protected=protected.get(victim.group, False))
@@ -49,10 +51,13 @@ class Scanner:
         # A worker is orphaned the moment that its parent dies.
         workers = {pid for pid, info in self._table.entries.items() if info.is_worker}
         self._table.refresh(self._clock(), again=doubted | workers)
+        if self._table.entries is self._grouped and not self.catalog.daemons:
+            return self._trees
+        self._grouped = self._table.entries
         self.catalog.update(self._table.entries)
         family = Family(self.catalog.split(self._table.entries))
         self._wrappers = family.wrappers(self._wrappers)
-        trees = family.trees(self._wrappers, self._followed.values())
+        self._trees = trees = family.trees(self._wrappers, self._followed.values())
         self._followed = {
             tree.workload.key: tree.workload
             for tree in trees

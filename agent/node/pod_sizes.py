@@ -103,12 +103,11 @@ class PodSizes:
         known = [member.rss_bytes for member in members if member.rss_bytes is not None]
         return sum(known) if known else None
 
-    def _inspect(self, pid: int) -> _Member | None:
+    def _inspect(self, pid: int, member: _Member | None) -> _Member | None:
         # From a container the path reads `/../../burstable/podUID/ID`, so the UID is all that can be matched.
         uid = pod_uid((read(f"{self._proc_root}/{pid}/cgroup") or b"").decode("latin-1"))
         if not uid:
             return None
-        member = self._table.entries.get(pid)
         if not member or member.uid != uid:
             member = _Member(sys.intern(uid), pid, process_key(pid, origin_of(pid)))
         with suppress(*UNREADABLE):

@@ -4,7 +4,7 @@ import mmap
 import os
 import sys
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
@@ -74,28 +74,30 @@ class ProcessTable(Generic[T]):
     That still catches an `exec` or a move to another cgroup, which nearly always follow soon after the start.
     """
 
-    def __init__(self, inspect: Callable[[int], T | None]) -> None:
+    def __init__(self, inspect: Callable[[int, T | None], T | None]) -> None:
+        """`inspect` is given the earlier entry for that PID, if there is one."""
         self.entries: dict[int, T] = {}
         self._inspect = inspect
         self._schedule: dict[int, tuple[float, float]] = {}  # when each began, and when to look again
 
-    def refresh(self, now: float, again: Container[int] = ()) -> None:
-        """The processes in `again` are read whether they are due or not."""
-        entries, schedule = {}, {}
-        for pid in _pids():
-            times = self._schedule.get(pid) or (now - (0 if self._schedule else _age(pid)), now)
-            entry = self.entries.get(pid)
-            if now >= times[1]:
-                entry = self._read(pid)
-                # The PID spreads the second looks, which would otherwise all fall in one scan.
-                wait = min(LONGEST_UNSEEN_SECONDS, now - times[0]) * (1 - pid % 8 / 32)
-                times = (times[0], now + wait)
-            elif pid in again:
-                entry = self._read(pid)
-            schedule[pid] = times
-            if entry is not None:
+    def refresh(self, now: float, again: Iterable[int] = ()) -> None:
+        """The processes in `again` are read whether they are due or not. `entries` is replaced only if one changed."""
+        pids, entries, schedule = set(_pids()), dict(self.entries), dict(self._schedule)
+        for pid in schedule.keys() - pids:
+            del schedule[pid]
+            entries.pop(pid, None)
+        schedule |= {pid: (now - (0 if self._schedule else _age(pid)), now) for pid in pids - schedule.keys()}
+        due = {pid: began for pid, (began, look_at) in schedule.items() if now >= look_at}
+        for pid, began in due.items():
+            # The PID spreads the second looks, which would otherwise all fall in one scan.
+            schedule[pid] = (began, now + min(LONGEST_UNSEEN_SECONDS, now - began) * (1 - pid % 8 / 32))
+        for pid in sorted(pids.intersection(again).union(due)):
+            if (entry := self._read(pid)) is None:
+                entries.pop(pid, None)
+            else:
                 entries[pid] = entry
-        self.entries = entries
+        if entries != self.entries:
+            self.entries = entries
         self._schedule = schedule
 
     def unseen_pids(self) -> list[int]:
@@ -114,7 +116,7 @@ class ProcessTable(Generic[T]):
 
     def _read(self, pid: int) -> T | None:
         with suppress(*UNREADABLE):
-            return self._inspect(pid)
+            return self._inspect(pid, self.entries.get(pid))
         return None
 
 

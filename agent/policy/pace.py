@@ -1,29 +1,18 @@
-"""Between ticks: how soon to look at the cheap figures again, and when they call for a decision."""
+"""Between ticks: when the cheap figures call for a decision."""
 
-from agent.common.quantity import GIB
+import math
+
 from agent.policy.config import Policy
 from agent.policy.decide import Step
-from agent.policy.level import critical_bytes, reading, warning_bytes, watched_limits
+from agent.policy.level import reading, shortfall_bytes, watched_limits
 from agent.policy.snapshot import Memory
 from agent.policy.trigger import shortages
 
-# One core faults in about 6 GiB/s, so headroom cannot vanish between two polls.
-FASTEST_FILL_BYTES_PER_SECOND = 6 * GIB
-SHORTEST_POLL_SECONDS = 0.01
-# Once a limit is Critical there is no crossing left to catch; and Warning evicts nobody at once.
-RELAXED_POLL_SECONDS = 0.1
-LONGEST_POLL_SECONDS = 1.0
 
-
-def poll_seconds(memory: Memory, policy: Policy) -> float:
-    seconds = LONGEST_POLL_SECONDS
-    for limit in watched_limits(_polled(memory) if memory.gpus else memory, policy):
-        to_warning = limit.available_bytes - warning_bytes(limit, policy)
-        to_critical = limit.available_bytes - critical_bytes(limit, policy)
-        seconds = min(seconds, max(RELAXED_POLL_SECONDS, to_warning / FASTEST_FILL_BYTES_PER_SECOND))
-        if to_critical >= 0:
-            seconds = min(seconds, max(SHORTEST_POLL_SECONDS, to_critical / FASTEST_FILL_BYTES_PER_SECOND))
-    return seconds
+def headroom_bytes(memory: Memory, policy: Policy) -> float:
+    """To the nearest crossing into Critical that is still to come."""
+    above = (-shortfall_bytes(limit, policy) for limit in watched_limits(memory, policy) if not limit.is_gpu)
+    return min((size for size in above if size >= 0), default=math.inf)
 
 
 def is_news(last: Step, memory: Memory, now: float, policy: Policy) -> bool:

@@ -15,23 +15,21 @@ def runtime_inversions(snapshot: Snapshot, policy: Policy) -> Iterator[str]:
         for workload in snapshot.workloads
         if not (workload.protected or workload.terminating or workload.role == Role.DAEMON)
     ]
-    exposed.sort(key=lambda workload: (_importance(workload), workload.title))
+    if all(has_evictable_runtime(workload, policy) for workload in exposed):
+        return
+    exposed.sort(key=lambda workload: (workload.importance, workload.title))
     first = next((workload for workload in exposed if has_evictable_runtime(workload, policy)), None)
     if not first:
         return
     shielded: dict[str, Workload] = {}
     for workload in exposed:
-        if _importance(workload) < _importance(first):
+        if workload.importance < first.importance:
             shielded.setdefault(workload.runtime, workload)
     for runtime, workload in shielded.items():
         yield (
             f"{_ranked(first)} would be evicted before {_ranked(workload)}, whose runtime {runtime} is not in "
             f"--evictable-runtimes; add it there, or protect {first.title}"
         )
-
-
-def _importance(workload: Workload) -> tuple[int, int]:
-    return workload.priority.rank, workload.pod_priority
 
 
 def _ranked(workload: Workload) -> str:

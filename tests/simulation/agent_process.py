@@ -39,6 +39,7 @@ class AgentProcess:
             Condition=lambda: self.process.Condition(),
             Thread=lambda **how: self.process.Thread(**how),
         )
+        once_a_second = SimpleNamespace(is_poll_due=lambda _: True, polled=lambda *_: None, seconds_to_wait=lambda: 1.0)
         modules = ("common.jobs", "evictor", "kube.evict", "state_file")
         replacements = (
             {"agent.wiring.gpu_sources": lambda *_: []}
@@ -53,8 +54,8 @@ class AgentProcess:
                 "agent.wiring.use_proc_root": str,
                 "agent.history.kills._VMSTAT": SimpleNamespace(read=lambda _: None),
                 "agent.node.sampler.read_stall": lambda _: None,
-                # Near Critical the loop polls a hundred times a second, which would be all that a run measures.
-                "agent.watchdog.poll_seconds": lambda *_: 1.0,
+                # The loop glances ten times a second or more, which would be all that a run measures.
+                "agent.watchdog.Pace": lambda *_: once_a_second,
             }
         )
         self.state_file.unlink(missing_ok=True)

@@ -69,7 +69,7 @@ class DrmSource:
     def free_bytes(self) -> list[int | None]:
         return [self._gpu(address).free_bytes for address in sorted(self._devices)]
 
-    def _inspect(self, pid: int) -> _Process | None:
+    def _inspect(self, pid: int, _earlier: _Process | None) -> _Process | None:
         try:
             descriptors = drm_descriptors(f"{self._proc_root}/{pid}")
         except PermissionError:
