@@ -11,17 +11,13 @@ import yaml
 
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, format_bytes
+from agent.common.yaml_errors import explain_syntax
 
 MAX_BYTES = 256 * MIB
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
 _TOO_DEEP = f"deeper than the nesting limit of {MAX_DEPTH}"
-_REWORDED = {
-    # libyaml reads ahead through brackets, and may reach a limit of its own before we see the first.
-    "exceeded maximum nesting depth": _TOO_DEEP,
-    "found character that cannot start any token": "YAML does not allow this character here; is it a tab, ` or @?",
-}
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -57,12 +53,22 @@ def read_documents(path: str, max_bytes: int = MAX_BYTES, text_keys: Container[s
     try:
         return list(_YamlReader(content, text_keys).documents())
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
+        mark, problem = _place_and_cause(error, content)
         position = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        problem = _REWORDED.get(error.problem or "", error.problem)
         raise UserError(f"{file_name(path)}{position}: {problem}") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{file_name(path)}: not valid YAML: {' '.join(str(error).split())}") from None
+    except yaml.reader.ReaderError as error:
+        line = content.count(b"\n", 0, error.position) + 1
+        problem = "not valid YAML: it has a control character, or was not saved as UTF-8"
+        raise UserError(f"{file_name(path)}, line {line}: {problem}") from None
+
+
+def _place_and_cause(error: yaml.MarkedYAMLError, content: bytes) -> tuple[yaml.Mark | None, str | None]:
+    # libyaml reads ahead through brackets, and may reach a limit of its own before we see the first.
+    if error.problem == "exceeded maximum nesting depth":
+        return error.problem_mark, _TOO_DEEP
+    if isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError):
+        return explain_syntax(error, content)
+    return error.problem_mark, error.problem
 
 
 class _YamlReader:
@@ -124,7 +130,7 @@ class _YamlReader:
                     if not isinstance(source, dict):
                         raise _error("only mappings can be merged", event)
                     merged = source | merged
-            elif key in values:
+            elif key in values and values[key] != value:  # charts do repeat a label, and that leaves no doubt
                 raise _error(f"{key!r} is given twice", event)
             else:
                 values[key] = value

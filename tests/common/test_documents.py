@@ -58,6 +58,10 @@ def test_a_bare_equals_sign_is_text_as_in_the_prometheus_operators_crds(read):
     assert read("enum:\n- '!='\n- =\n") == [{"enum": ["!=", "="]}]
 
 
+def test_a_key_that_is_repeated_with_the_same_value_is_read(read):
+    assert read("model: a\napp: b\nmodel: a") == [{"model": "a", "app": "b"}]
+
+
 def laughs(levels):
     return "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n in range(levels))
 
@@ -65,15 +69,30 @@ def laughs(levels):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("a: 1\n---\nb: [1\nc: 2", "input.yaml, line 4, column 2"),
+        ("a: 1\n---\nb: [1\nc: 2", "input.yaml, line 3, column 4: the [ that opens here lacks its ]"),
+        ('a: 1\nb: "open\nc: 2\n', "line 2, column 4: the quote that opens here is not closed"),
+        ("a: 'open\n---\nc: 2\n", "line 1, column 4: the quote that opens here is not closed"),
+        ('a: "open\nb: 1\nc: "two"\nd: 3\n', "line 1, column 4: the quote that opens here is not closed"),
+        ('a: ["open]\nb: ["two"]\n', "line 1, column 5: the quote that opens here is not closed"),
+        ("a:\n  b: 1\n\tc: 2", "line 3, column 1: YAML does not allow a tab here"),
+        ("a: |\n\ttext", "line 2, column 1: YAML does not allow a tab here"),
+        ("a:\n    b: 1\n  c: 2", "line 3, column 3: this does not line up"),
+        ("a: 1\n  b: 2", "line 2, column 4: a colon is out of place"),
+        ("a: 1\nb:2\nc: 3", "line 2, column 1: this line needs a colon and a space"),
+        ("image: {username}/server", "line 1, column 18: a value that begins with { or [ needs quotes"),
+        ("```yaml\na: 1\n```", "line 1, column 1: this is a Markdown fence"),
+        ("a:\N{NO-BREAK SPACE}1\nb: 2", "line 1, column 3: this is a no-break space"),
+        ("a: @x", "line 1, column 4: a value that begins with @"),
+        ('a: "C:\\models"', "use single quotes"),
+        ("{{- if .Values.on }}\na: 1", "is this a template that has not been rendered?"),
         ("a: 1\nb: 2\na: 3", "line 3, column 1: 'a' is given twice"),
         ('{"a": true, "a": false}', "line 1, column 13: 'a' is given twice"),
         ("a: !!python/name:os.getcwd", "line 1, column 4"),
         ("a: !!bool maybe", "line 1, column 4: cannot read 'maybe'"),
-        ("a:\n\tb: 1", "line 2, column 1: YAML does not allow this character here; is it a tab"),
+        ("a:\n\tb: 1", "line 2, column 1: YAML does not allow a tab here; indent with spaces"),
         ("a: !Ref {b: 1}", "the tag !Ref is not supported"),
         ("a: {<<: 1}", "only mappings can be merged"),
-        (b"a: caf\xe9", "not valid YAML"),
+        (b"a: 1\nb: caf\xe9 au lait", "line 2: not valid YAML: it has a control character, or was not saved as UTF-8"),
         ("a: &a [*a]", "no anchor 'a' ends before this alias"),
         ("[" * 101 + "]" * 101, "nesting limit of 100"),
         ("[" * 100_000, "nesting limit of 100"),
