@@ -13,6 +13,7 @@ MULTI_NODE_LABEL = "inference.llmkube.dev/multinode-group"
 # It only forwards to a Mac, whose own agent watches that memory and writes that service's condition.
 RELAY_LABEL = "inference.llmkube.dev/metal-relay"
 MANAGED_LABEL = PREFIX + "managed"
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 HOLD_LABEL = PREFIX + "hold"
 AGENT_LABEL = ("app.kubernetes.io/name", "llmkube-watchdog")
 ANNOTATIONS = ("priority", "eviction-protection", "runtime", "device-memory", "gpu-memory-limit")
@@ -29,6 +30,14 @@ def annotations(resource: Json) -> dict[str, str]:
 
 def service_name(pod: Json) -> str:
     return labels(pod).get(SERVICE_LABEL) or labels(pod).get(MULTI_NODE_LABEL, "")
+
+
+def static_uid(pod: Json) -> str:
+    """The UID by which the node knows a static pod: the hash of its config. Empty for any other pod.
+
+    The API server has only a mirror of such a pod, with a UID that no cgroup is named after.
+    """
+    return annotations(pod).get(MIRROR_ANNOTATION, "")
 
 
 def controller_reference(resource: Json) -> Json | None:
@@ -51,7 +60,7 @@ def is_never_a_victim(pod: Json) -> bool:
     """Static pods, DaemonSet pods and the agent would be back at once, and the cluster needs its critical ones."""
     return (
         (controller_reference(pod) or {}).get("kind") in ("DaemonSet", "Node")
-        or "kubernetes.io/config.mirror" in annotations(pod)
+        or MIRROR_ANNOTATION in annotations(pod)
         or AGENT_LABEL in labels(pod).items()
         or pod["spec"].get("priorityClassName") in SYSTEM_CLASSES
     )

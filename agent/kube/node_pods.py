@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from agent.common.types import Json
-from agent.declared.pods import HOLD_LABEL, PREFIX, annotations, is_managed, labels
+from agent.declared.pods import HOLD_LABEL, MIRROR_ANNOTATION, PREFIX, annotations, is_managed, labels, static_uid
 from agent.kube.api import Api, path
 from agent.kube.kills import OOM_KILLED_AT, is_evicted_by_kubelet, oom_killed_at
 from agent.kube.objects import on_node, phase
@@ -37,6 +37,8 @@ def _names_only(pod: Json) -> Json:
     names = {key: pod["metadata"][key] for key in ("uid", "namespace", "name")}
     status = pod.get("status") or {}
     eviction = {key: status[key] for key in ("reason", "message")} if is_evicted_by_kubelet(status) else {}
+    if static_uid(pod):
+        names["annotations"] = {MIRROR_ANNOTATION: static_uid(pod)}
     return {"metadata": names | {"labels": labels(pod)}, "status": {"phase": phase(pod)} | eviction}
 
 

@@ -7,7 +7,15 @@ from agent.common.jobs import Clock, Job
 from agent.common.types import Json
 from agent.declared import stacks
 from agent.declared.pod_policy import with_policy
-from agent.declared.pods import HOLD_LABEL, MULTI_NODE_LABEL, PREFIX, controller_reference, is_managed, labels
+from agent.declared.pods import (
+    HOLD_LABEL,
+    MULTI_NODE_LABEL,
+    PREFIX,
+    controller_reference,
+    is_managed,
+    labels,
+    static_uid,
+)
 from agent.declared.resources import memory_request_bytes, qos_class
 from agent.kube.api import Api
 from agent.kube.node_pods import node_pod_cache
@@ -79,6 +87,7 @@ class Workloads:
         name, group = _identity(pod, owner)
         workload = Workload(
             key=uid(pod),
+            member_keys=(static_uid(pod),) if static_uid(pod) else (),
             name=name,
             namespace=metadata["namespace"],
             instance=metadata["name"],
@@ -110,8 +119,8 @@ class Workloads:
     def _as_unmanaged(self, pod: Json) -> UnmanagedPod:
         if (known := self._unmanaged.get(uid(pod))) and known[0] is pod:
             return known[1]
-        metadata = pod["metadata"]
-        return UnmanagedPod(uid(pod), metadata["namespace"], metadata["name"], stacks.suggested_selector(pod))
+        metadata, uid_on_node = pod["metadata"], static_uid(pod) or uid(pod)
+        return UnmanagedPod(uid_on_node, metadata["namespace"], metadata["name"], stacks.suggested_selector(pod))
 
     def _has_been_read(self, pod: Json) -> bool:
         if (key := service_of_pod(pod)) and not self.services.is_known(key):

@@ -1,6 +1,7 @@
 """The host's memory as it really is."""
 
 import mmap
+import os
 import re
 from contextlib import suppress
 
@@ -21,6 +22,17 @@ _MEMINFO = Table(
     f"{_EXPLAINED} Active(file) Inactive(file) Mapped Shmem Unevictable Hugetlb HugePages_Total Hugepagesize",
 )
 _ARCSTATS = Table("size c_min", separator=r" +\d+ +")
+_NO_ARC = {"size": 0, "c_min": 0}
+# lxcfs rewrites most of meminfo for its guest, and passes these lines through from the host.
+_HOSTS_LINES = "KernelStack PageTables SecPageTables Percpu VmallocUsed GPUReclaim Hugetlb HugePages_Total"
+
+
+def is_lxc_guest(proc_root: str) -> bool:
+    """Whether lxcfs is mounted over meminfo, which then shows a container's memory and not the machine's."""
+    mount = rb" %s .* - fuse\.lxcfs " % re.escape(os.fsencode(os.path.abspath(f"{proc_root}/meminfo")))
+    with suppress(ReadError):
+        return bool(re.search(mount, read(f"{proc_root}/self/mountinfo") or b""))
+    return False
 
 
 class HostMemory:
@@ -29,9 +41,12 @@ class HostMemory:
         self._arcstats = f"{proc_root}/spl/kstat/zfs/arcstats"
         self._zoneinfo = f"{proc_root}/zoneinfo"
         self._had_hugepages = False
+        self._is_guest = is_lxc_guest(proc_root)
 
     def parked_bytes(self) -> int:
         """Free pages on the per-CPU lists, which meminfo shows nowhere. The file is too long to read at every poll."""
+        if self._is_guest:
+            return 0
         with suppress(ReadError):
             return sum(map(int, re.findall(rb" count: +(\d+)", read(self._zoneinfo) or b""))) * mmap.PAGESIZE
         return 0
@@ -51,14 +66,22 @@ class HostMemory:
             raise ReadError(f"{self._meminfo} is empty or cut short")
         self._had_hugepages = has_hugepages
         kib = _MEMINFO.parse(content, self._meminfo)
-        total = (kib["MemTotal"] - max(kib["Hugetlb"], kib["HugePages_Total"] * kib["Hugepagesize"])) * KIB
+        arc = _ARCSTATS.read(self._arcstats) or _NO_ARC
+        # Figures that exceed the total are a host's too, even where the mount that causes that cannot be seen.
+        if self._is_guest or _hugepages_bytes(kib) + arc["size"] > kib["MemTotal"] * KIB:
+            kib |= dict.fromkeys(_HOSTS_LINES.split(), 0)
+            arc = _NO_ARC
+        total = kib["MemTotal"] * KIB - _hugepages_bytes(kib)
         if total <= 0:
             raise ReadError(f"{self._meminfo} shows no usable memory")
         # ZFS gives its cache back down to c_min, and MemAvailable does not know.
-        arc = _ARCSTATS.read(self._arcstats) or {"size": 0, "c_min": 0}
         available = min(total, (kib["MemAvailable"] + kib["GPUReclaim"]) * KIB + max(0, arc["size"] - arc["c_min"]))
         cache = kib["Active(file)"] + kib["Inactive(file)"]
         mapped = mapped_file_bytes(cache=cache, mapped=kib["Mapped"], shared=kib["Shmem"], locked=kib["Unevictable"])
         explained = sum(kib[key] for key in _EXPLAINED.split()) * KIB + arc["size"]
         unexplained = max(0, min(total - explained, total - available)) if kib["AnonPages"] else 0
         return Limit(HOST, total, available, mapped * KIB), unexplained
+
+
+def _hugepages_bytes(kib: dict[str, int]) -> int:
+    return max(kib["Hugetlb"], kib["HugePages_Total"] * kib["Hugepagesize"]) * KIB

@@ -42,7 +42,7 @@ class PodSizes:
         self._scan()
 
     def measure(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], str]:
-        self._managed = frozenset(workload.key for workload in workloads)
+        self._managed = frozenset(workload.pod_uid for workload in workloads)
         if not self._cgroups.kubepods or not self._managed <= self._cgroups.pods.keys():
             self._cgroups.rescan()
         sized = tuple(workload for workload in map(self._sized, workloads) if workload)
@@ -53,7 +53,7 @@ class PodSizes:
 
     def _sized(self, workload: Workload) -> Workload | None:
         """None for a terminating pod whose cgroup has gone: only then is all of its memory back."""
-        folder = self._cgroups.pods.get(workload.key)
+        folder = self._cgroups.pods.get(workload.pod_uid)
         try:
             usage = self._cgroups.usage(folder) if folder else None
         except ReadError:
@@ -61,8 +61,8 @@ class PodSizes:
         if usage is None:
             return None if workload.terminating and self._cgroups.kubepods else workload
         held, mapped = usage
-        size = Size(held + mapped, mapped, self._rss.get(workload.key))
-        return replace(workload, size=size, runtime=workload.runtime or self._daemons.get(workload.key, ""))
+        size = Size(held + mapped, mapped, self._rss.get(workload.pod_uid))
+        return replace(workload, size=size, runtime=workload.runtime or self._daemons.get(workload.pod_uid, ""))
 
     def _scan(self) -> float:
         self._table.refresh(self._clock())

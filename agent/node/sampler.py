@@ -10,7 +10,7 @@ from agent.node.cgroups import Cgroups
 from agent.node.files import ReadError
 from agent.node.fill import FillHistory
 from agent.node.gpu.gpus import Gpus
-from agent.node.host_memory import HostMemory
+from agent.node.host_memory import HostMemory, is_lxc_guest
 from agent.node.shared_cgroups import SharedCgroups
 from agent.node.stall import read_stall
 from agent.node.unmanaged import UnmanagedSizes
@@ -34,7 +34,9 @@ class Sampler:
         self, host: HostMemory, proc_root: str, cgroups: Cgroups, gpus: Gpus, sizer: Sizer, policy: Policy, clock: Clock
     ) -> None:
         self._host = host
-        self._stall_path = f"{proc_root}/pressure/memory"
+        # In an LXC guest /proc/pressure is the host's, and the root of the cgroups is the guest's.
+        is_guest = is_lxc_guest(proc_root)
+        self._stall_path = f"{cgroups.root}/memory.pressure" if is_guest else f"{proc_root}/pressure/memory"
         self._cgroups = cgroups
         self._shared = SharedCgroups(cgroups)
         self._unmanaged = UnmanagedSizes(cgroups, clock)
@@ -95,7 +97,8 @@ class Sampler:
         thrashes = memory.stall.full_10s >= THRASHING_STALL
         if thrashes:  # an unmanaged pod that started since the last look may be the cause
             self._cgroups.rescan()
-        folders = self._cgroups.pods | {
+        keys = {workload.pod_uid: workload.key for workload in workloads}
+        folders = {keys.get(uid, uid): folder for uid, folder in self._cgroups.pods.items()} | {
             workload.key: self._cgroups.root + workload.cgroup for workload in workloads if workload.cgroup.strip("/")
         }
         return tuple(sorted(key for key in folders if self._cgroups.stalls_at_own_limit(folders[key], thrashes)))

@@ -85,7 +85,7 @@ class EntryMatches:
 class UnmanagedPod:
     """No rule looks at these. They are for the operator who wonders why the guard holds fire."""
 
-    key: str
+    key: str  # the UID that its cgroup is named after
     namespace: str
     name: str
     selector: str  # one for `--manage` that would take it in; empty if none would

@@ -56,7 +56,7 @@ class Workload:
     role: Role = Role.WHOLE
     model: str = ""  # what its daemon calls it, if it is a model and that is known
     is_named_model: bool = False  # a config entry names it, which makes it evictable whatever its runtime
-    member_keys: tuple[str, ...] = ()  # on a host, the keys of its other processes
+    member_keys: tuple[str, ...] = ()  # the keys of its other processes on a host, or a static pod's UID on its node
     priority: Priority = Priority.NORMAL
     priority_declared: bool = False
     pod_priority: int = 0  # the value of its PriorityClass
@@ -81,6 +81,11 @@ class Workload:
     @property
     def resident_bytes(self) -> int:
         return self.size.resident_bytes + self.size.device_bytes if self.size else 0
+
+    @property
+    def pod_uid(self) -> str:
+        """For a pod, the UID that its cgroup is named after."""
+        return self.member_keys[0] if self.member_keys else self.key
 
     def is_same_as(self, earlier: "Workload") -> bool:
         """Whether it is another run of that workload. One config entry may match the servers of several models."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rig.kernel import GIB, LAYOUTS, Kernel, write
+from tests.rig.kernel import GIB, LAYOUTS, Kernel, stall_text, write
 from tests.rig.waiting import until
 
 
@@ -48,6 +48,38 @@ def test_the_zfs_arc_is_available_down_to_its_minimum(tmp_path, start_agent):
     assert agent.metric("memory_unexplained_bytes") == 0
     arcstats(kernel, size=2, minimum=2)
     agent.await_level("Critical")
+
+
+def mount_lxcfs(kernel):
+    mount = f"1206 1149 0:61 /proc/meminfo {kernel.proc}/meminfo rw,nosuid shared:593 - fuse.lxcfs lxcfs rw\n"
+    write(kernel.proc / "self/mountinfo", mount)
+
+
+@pytest.mark.parametrize(
+    ("arc", "hugepages", "is_mount_seen"),
+    [(60, 32, True), (60, 32, False), (60, 0, False), (0, 32, False), (8, 4, True)],
+)
+def test_an_lxc_guest_does_not_take_the_hosts_figures_for_its_own(tmp_path, start_agent, arc, hugepages, is_mount_seen):
+    kernel = Kernel(tmp_path, total=16)
+    kernel.memory(0.5, AnonPages=15.5, GPUReclaim=5, Hugetlb=hugepages)
+    arcstats(kernel, size=arc, minimum=0)
+    if is_mount_seen:
+        mount_lxcfs(kernel)
+    status = start_agent(*kernel.flags).status()
+    [host] = status["limits"]
+    assert (status["level"], host["total_bytes"], host["available_bytes"]) == ("Critical", 16 * GIB, GIB // 2)
+
+
+def test_an_lxc_guest_thrashes_by_its_own_stall_and_not_by_the_hosts(tmp_path, start_agent):
+    kernel = Kernel(tmp_path, total=16)
+    mount_lxcfs(kernel)
+    kernel.stall(80)
+    write(kernel.cgroup / "memory.pressure", stall_text(0))
+    agent = start_agent(*kernel.flags)
+    agent.await_steps(2)
+    assert agent.status()["level"] == "Normal"
+    write(kernel.cgroup / "memory.pressure", stall_text(80))
+    agent.await_level("Warning")
 
 
 def test_zero_available_is_zero_whatever_the_cache_and_the_swap(tmp_path, start_agent):
