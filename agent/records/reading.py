@@ -14,8 +14,15 @@ from agent.policy.decide import Step
 
 # All the records of one directory fit, so that the parts of a long episode can be joined.
 MAX_READ_BYTES = 128 * MIB
+MAX_DAMAGED_LINES = 100
 _LAST_DATE_SECONDS = 2**37
 _ENUMS = {"format", "mode", "priority", "respawn_policy", "result", "skip", "stage", "trigger", "waiting_for"}
+
+
+@dataclass(frozen=True, slots=True)
+class DamagedLine:
+    number: int
+    cause: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +30,7 @@ class Record:
     header: Header
     steps: list[Step]
     is_cut: bool  # its last line was incomplete
+    damaged: list[DamagedLine]  # other lines that could not be read, and are left out
 
 
 def read_record(path: str) -> Record:
@@ -30,35 +38,59 @@ def read_record(path: str) -> Record:
     text = content.decode(json.detect_encoding(content), errors="replace")
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     steps: list[Step] = []
-    header, is_cut = None, False
+    damaged: list[DamagedLine] = []
+    header = None
+    is_cut = False
     for number, line in lines:
         try:
-            document = json.loads(line, object_hook=_tidy)
-            if header and not (isinstance(document, dict) and "format" in document):
-                steps.append(_step(document, header, steps[-1].snapshot.at if steps else 0))
-            else:
-                header = _header(document, header)
+            entry = _decode(line, header)
         except (ValueError, RecursionError) as error:
-            is_cut = bool(header) and isinstance(error, json.JSONDecodeError) and number == lines[-1][0]
+            if not header:
+                raise _refusal(path, number, _cause(error)) from None
+            is_cut = isinstance(error, json.JSONDecodeError) and number == lines[-1][0]
             if not is_cut:
-                raise UserError(f"{file_name(path)}, line {number}: {_cause(error)}") from None
+                damaged.append(DamagedLine(number, _cause(error)))
+            if len(damaged) > MAX_DAMAGED_LINES:
+                break
+            continue
+        if conflict := _conflict(entry, header, steps):
+            raise _refusal(path, number, conflict)
+        if isinstance(entry, Header):
+            header = entry
+        else:
+            steps.append(entry)
+    if len(damaged) > MAX_DAMAGED_LINES:
+        cause = f"{damaged[0].cause} (more than {MAX_DAMAGED_LINES} lines cannot be read)"
+        raise _refusal(path, damaged[0].number, cause)
+    if damaged and not steps:
+        raise _refusal(path, damaged[0].number, damaged[0].cause)
     if not header or not steps:
         raise UserError(f"{file_name(path)}: holds no complete step of an incident record")
-    return Record(header, steps, is_cut)
+    return Record(header, steps, is_cut, damaged)
 
 
-def _header(document: Any, earlier: Header | None) -> Header:
-    header = decode_header(document)
-    if earlier and header != earlier:
-        raise UserError("a record of another node or with other settings begins here; replay it apart")
-    return header
-
-
-def _step(document: Any, header: Header, earliest: float) -> Step:
+def _decode(line: str, header: Header | None) -> Header | Step:
+    document = json.loads(line, object_hook=_tidy)
+    if not header or (isinstance(document, dict) and "format" in document):
+        return decode_header(document)
     step = decode_step(document, header)
-    if not earliest <= step.snapshot.at < _LAST_DATE_SECONDS:
-        raise UserError("snapshot.at is not a time, in seconds, that follows the step before it")
+    if not 0 <= step.snapshot.at < _LAST_DATE_SECONDS:
+        raise UserError("snapshot.at is not a time in seconds")
     return step
+
+
+def _conflict(entry: Header | Step, header: Header | None, steps: list[Step]) -> str | None:
+    """Why a line that is whole cannot follow those before it. That comes of joining the wrong files."""
+    if isinstance(entry, Header):
+        if header and entry != header:
+            return "a record of another node or with other settings begins here; replay it apart"
+    elif steps and entry.snapshot.at < steps[-1].snapshot.at:
+        return "snapshot.at is earlier than that of the step before it"
+    return None
+
+
+def _refusal(path: str, line_number: int, cause: str) -> UserError:
+    return UserError(f"{file_name(path)}, line {line_number}: {cause}")
 
 
 def _tidy(values: dict[str, Any]) -> dict[str, Any]:

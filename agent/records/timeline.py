@@ -26,6 +26,7 @@ def timeline(replay: Replay) -> Json:
         "steps": len(record.steps),
         "replayed_steps": len(replay.moments),
         "cut_off": record.is_cut,
+        "damaged_lines": [{"line": line.number, "cause": line.cause} for line in record.damaged],
         "dry_run": replay.policy.dry_run,
         "changed_settings": {
             name: {"recorded": _setting(was), "replayed": _setting(now)}

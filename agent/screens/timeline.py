@@ -36,6 +36,8 @@ def show_timeline(document: Json) -> None:
 
 def _conclusion(document: Json) -> Iterator[RenderableType]:
     first, parting = document["first_difference"], document["first_other_action"]
+    for damaged in document["damaged_lines"]:
+        yield plain(f"Line {damaged['line']} is damaged, and is left out: {damaged['cause']}.", "yellow")
     if document["cut_off"]:
         yield plain("The record is cut off in its last line, which is left out.", "yellow")
     if not first:

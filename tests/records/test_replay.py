@@ -65,7 +65,27 @@ def test_a_record_that_its_own_settings_do_not_reproduce_is_a_no():
 def test_a_cut_line_and_lost_steps_are_said():
     document = replay(file="-", stdin="".join(LINES[:3] + LINES[7:])[:-200])
     assert (document["cut_off"], document["first_difference"]) == (True, None)
-    assert [each["event"] for each in document["events"]].count("gap") == 1
+    assert [event["event"] for event in document["events"]].count("gap") == 1
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        pytest.param(lambda line: line[:99] + "\n", "not JSON", id="cut"),
+        pytest.param(lambda line: "\0" * 512 + line[512:], "not JSON", id="a block of zeros"),
+        pytest.param(lambda line: line.replace('"protected"', '"protectd"'), "unknown key", id="a lost letter"),
+    ],
+)
+def test_a_damaged_line_is_left_out_with_a_note_and_the_rest_replays(damage, cause):
+    text = "".join([*LINES[:2], damage(LINES[2]), *LINES[3:]])
+    document = replay(file="-", stdin=text)
+    [damaged] = document["damaged_lines"]
+    assert damaged["line"] == 3
+    assert cause in damaged["cause"]
+    assert (document["replayed_steps"], document["first_difference"]) == (len(LINES) - 2, None)
+    screen = command("replay", "-", stdin=text).stdout
+    assert "Line 3 is damaged, and is left out" in screen
+    assert "evicted default/batch" in screen
 
 
 @pytest.mark.parametrize(
@@ -91,7 +111,7 @@ def test_a_record_as_people_save_it_gives_the_clean_result(content, tmp_path):
         ('{"event": "started"}\n', "line 1: not the header"),
         (TEXT.replace('"version":1', '"version":99'), "format version 99"),
         (TEXT.replace('"protected"', '"protectd"'), "line 2: snapshot.inventory.workloads.0.protectd: unknown key"),
-        (LINES[0] + LINES[1][:99] + "\n" + LINES[2], "line 2: not JSON"),
+        (TEXT + "noise\n" * 102, "more than 100 lines cannot be read"),
         (LINES[0] + LINES[2] + LINES[1], "line 3: snapshot.at"),
         (LINES[0] + "[" * 100_000, "nesting limit"),
     ],
