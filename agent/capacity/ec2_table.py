@@ -81,7 +81,7 @@ def _rows(path: str) -> dict[str, Json]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m agent.capacity.ec2_table", description="Print the EC2 table.")
     parser.add_argument("files", nargs="*", default=["-"], metavar="FILE", help="one for each region; default: stdin")
-    rows = {name: each for path in parser.parse_args().files for name, each in _rows(path).items()}
+    rows = {name: facts for path in parser.parse_args().files for name, facts in _rows(path).items()}
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(COLUMNS)
     for name in sorted(rows):

@@ -98,11 +98,15 @@ def _notes(question: Question, budget: Budget) -> list[str]:
         notes.append(f"The reservation depends on the pod limit, and {budget.max_pods} is assumed. Set --max-pods.")
     if given_pods is not None and budget.max_pods is None:
         notes.append(f"The reservation on {provider} does not depend on --max-pods.")
-    if provider == "karpenter" and given_pods and machine.eni_pods and family in RESERVE_BY_NETWORK:
+    if provider in ("eks", "karpenter") and given_pods and family in RESERVE_BY_NETWORK:
+        network_pods = f"the {machine.eni_pods} pods" if machine.eni_pods else "the pods"
+        advice = "See --ami-family" if machine.eni_pods else "Give --instance-type for that figure"
         notes.append(
-            f"On {family} Karpenter reserves for the {machine.eni_pods} pods that the network"
-            " allows, whatever --max-pods says. See --ami-family."
+            f"On {family} the reservation is for {network_pods} that the network allows,"
+            f" whatever --max-pods says. {advice}."
         )
+    if provider == "gke":
+        notes.append("A node pool that was created on GKE 1.37 or later may reserve less: use --provider gke-1.37.")
     if _fits_only_under_pressure(question, budget):
         notes.append("The workload fits, but if it used all that it asks for, the watchdog could read Critical.")
     if provider == "domino":

@@ -1,14 +1,27 @@
 """The Kubernetes objects in users' files, each with its place, so that an error can point at it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
-from agent.capacity.shape import anything, conform, meant, text, word
+from pydantic import Field, ValidationError
+
+from agent.capacity.schema import Fields, Location, Text, Word, first_problem
+from agent.capacity.spelling import meant
 from agent.common.documents import file_name, read_documents
 from agent.common.errors import UserError
-from agent.common.types import Json
+
+Model = TypeVar("Model", bound=Fields)
+
+
+class _TypeMeta(Fields):
+    api_version: Word = ""
+    kind: Text = ""
+
+
+class _List(Fields):
+    items: list[Any] = Field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,22 +29,25 @@ class Manifest:
     place: str
     kind: str  # as written
     body: Any
+    group: str | None = None  # its API group; None if it has no apiVersion
 
-    def which(self, groups: dict[str, str]) -> str | None:
+    def which(self, groups: Mapping[str, str]) -> str | None:
         """Which of these kinds it is. Each comes with its API group, since other projects have a Job too."""
-        version = self.read({"apiVersion": word}).get("apiVersion")
-        kinds = tuple(kind for kind, group in groups.items() if not version or version.rpartition("/")[0] == group)
+        kinds = tuple(kind for kind, group in groups.items() if self.group in (None, group))
         try:
             return meant(self.kind, kinds, "kind")
         except UserError as error:
             raise self.error(str(error)) from None
 
-    def read(self, shape: Json) -> Json:
+    def read(self, model: type[Model], at: Location = ()) -> Model:
+        """The whole object, or the part of it `at` a location that exists."""
+        part = self.body
+        for step in at:
+            part = part[step]
         try:
-            fields: Json = conform(self.body, shape)
-        except UserError as error:
-            raise self.error(str(error)) from None
-        return fields
+            return model.model_validate(part)
+        except ValidationError as error:
+            raise self.error(first_problem(error, at)) from None
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.place}: {problem}")
@@ -42,12 +58,12 @@ def read_manifests(paths: Sequence[str]) -> list[Manifest]:
     manifests: list[Manifest] = []
     for path in paths:
         name = file_name(path)
-        documents = [(number, each) for number, each in enumerate(read_documents(path), 1) if each not in (None, {})]
+        documents = {number: body for number, body in enumerate(read_documents(path), 1) if body not in (None, {})}
         if not documents:
             # Most likely the command before the pipe failed, and a check must not pass on that.
             raise UserError(f"{name} is empty")
-        for number, document in documents:
-            manifests += _objects(Manifest(f"{name}, document {number}", "", document))
+        for number, body in documents.items():
+            manifests += _objects(Manifest(f"{name}, document {number}", "", body))
     return manifests
 
 
@@ -55,15 +71,17 @@ def _objects(manifest: Manifest) -> Iterator[Manifest]:
     if isinstance(manifest.body, list):  # as `jq .items` prints
         kind, items = "List", manifest.body
     else:
-        kind = manifest.read({"kind": text}).get("kind", manifest.kind)
+        written = manifest.read(_TypeMeta)
+        kind = written.kind or manifest.kind
         if not kind:
             raise manifest.error("kind is missing, so this is not a Kubernetes object")
         if not re.fullmatch("[A-Za-z0-9-]+", kind):
             raise manifest.error(f"the kind {kind!r} is not made of plain letters and digits")
         if not kind.lower().endswith("list"):
-            yield Manifest(manifest.place, kind, manifest.body)
+            group = written.api_version.rpartition("/")[0] if written.api_version else None
+            yield replace(manifest, kind=kind, group=group)
             return
-        items = manifest.read({"items": [anything]}).get("items", [])
+        items = manifest.read(_List).items
     for number, item in enumerate(items, 1):
         # The API server leaves the kind out of a PodList's items.
         yield from _objects(Manifest(f"{manifest.place}, item {number}", kind[: -len("list")], item))

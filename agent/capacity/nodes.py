@@ -45,9 +45,10 @@ def _claim(pod: Json) -> dict[str, int]:
     own_limit = limit(spec, "memory")
     # As `kubectl describe node` does, this adds the limits that are set, though a container with none can take more.
     limits = own_limit or peak(spec, lambda container: limit(container, "memory"))
+    container_limits = (limit(container, "memory") for container in running_containers(spec))
     return {
         "pods": 1,
-        "pods_without_memory_limit": not (own_limit or all(limit(each, "memory") for each in running_containers(spec))),
+        "pods_without_memory_limit": not (own_limit or all(container_limits)),
         # During a resize the scheduler counts the larger of the old request and the new.
         "requests_memory_bytes": max(memory_request_bytes(pod), math.ceil(pod_request(spec, "memory"))),
         "limits_memory_bytes": math.ceil(limits + _amount(spec.get("overhead"), "memory")) if limits else 0,
@@ -75,7 +76,8 @@ def _why_closed(node: Json, pods: int) -> str | None:
     status = node.get("status", {})
     if node.get("spec", {}).get("unschedulable"):
         return "cordoned"
-    if any(each["type"] == "Ready" and each["status"] != "True" for each in status.get("conditions", ())):
+    conditions = status.get("conditions", ())
+    if any(condition["type"] == "Ready" and condition["status"] != "True" for condition in conditions):
         return "not_ready"
     return "pod_limit" if pods >= _amount(status.get("allocatable"), "pods") else None
 

@@ -15,35 +15,46 @@ _MEMORY_MIB: Tiers = ((0, 25), (4096, 20), (8192, 10), (16384, 6), (131072, 2))
 _GKE_MEMORY_MIB: Tiers = ((0, 25), (4000, 20), (8000, 10), (16000, 6), (128000, 2))
 _MILLICORES: Tiers = ((0, 6), (1000, 1), (2000, 0.5), (4000, 0.25))
 _AKS_MILLICORES: Tiers = ((0, 6), (1000, 4), (2000, 2), (4000, 1))
-# Civo's two smallest sizes keep less for the system, and the smallest has a lower eviction threshold.
-_CIVO_2026_SMALL = {1 * GIB: (100 * MIB, 75 * MIB), 2 * GIB: (100 * MIB, 100 * MIB)}
+AKS_DEFAULT_MAX_PODS = 250  # that of Azure CNI Overlay, the default network
 # These AMI families reserve for the pods that the network allows, whatever maxPods says.
 RESERVE_BY_NETWORK = ("al2", "al2023", "custom")
 AMI_FAMILIES = (*RESERVE_BY_NETWORK, "bottlerocket", "windows2019", "windows2022", "windows2025")
 
 
 def civo(machine: Machine, _: Kubelet) -> Budget:
-    reserved = 255 * MIB if machine.memory_bytes < GIB else _tiered_bytes(machine, _MEMORY_MIB)
-    return replace(_budget(machine, reserved), system_reserved_bytes=200 * MIB)
+    return replace(_budget(machine, _tiered_or_255_mib(machine, _MEMORY_MIB)), system_reserved_bytes=200 * MIB)
 
 
 def civo_2026(machine: Machine, _: Kubelet) -> Budget:
-    budget = _budget(machine, _tiered_bytes(machine, _MEMORY_MIB))
-    system, eviction = _CIVO_2026_SMALL.get(machine.memory_bytes, (300 * MIB, 100 * MIB))
-    return replace(budget, system_reserved_bytes=system, eviction_bytes=eviction)
+    if machine.memory_bytes <= GIB:
+        return replace(_budget(machine, 256 * MIB), system_reserved_bytes=100 * MIB, eviction_bytes=75 * MIB)
+    if machine.memory_bytes <= 2 * GIB:
+        return replace(_budget(machine, 512 * MIB), system_reserved_bytes=100 * MIB)
+    return replace(_budget(machine, _tiered_bytes(machine, _MEMORY_MIB) + 100 * MIB), system_reserved_bytes=200 * MIB)
 
 
 def gke(machine: Machine, _: Kubelet) -> Budget:
-    return _budget(machine, _tiered_bytes(machine, _GKE_MEMORY_MIB))
+    return _budget(machine, _tiered_or_255_mib(machine, _GKE_MEMORY_MIB))
+
+
+def gke_1_37(machine: Machine, kubelet: Kubelet) -> Budget:
+    """For node pools that were created on 1.37 or later, with Container-Optimized OS."""
+    earlier, pods = gke(machine, kubelet), _max_pods(machine, kubelet)
+    return replace(
+        earlier,
+        kube_reserved_bytes=min(earlier.kube_reserved_bytes, (500 + 15 * pods) * MIB),
+        reserved_millicores=min(earlier.reserved_millicores, 1000),
+        max_pods=pods,
+    )
 
 
 def eks(machine: Machine, kubelet: Kubelet) -> Budget:
     pods = _max_pods(machine, kubelet)
-    return replace(_budget(machine, (255 + 11 * pods) * MIB), max_pods=pods)
+    return _on_ec2(machine, pods, _pods_reserved_for(machine, kubelet, pods))
 
 
 def aks(machine: Machine, kubelet: Kubelet) -> Budget:
-    pods = _max_pods(machine, kubelet)
+    pods = AKS_DEFAULT_MAX_PODS if kubelet.max_pods is None else kubelet.max_pods
     reserved_mib = min(20 * pods + 50, machine.memory_bytes // MIB // 4)
     return replace(_budget(machine, reserved_mib * MIB, _AKS_MILLICORES), max_pods=pods)
 
@@ -58,8 +69,7 @@ def karpenter(machine: Machine, kubelet: Kubelet) -> Budget:
     pods = _max_pods(replace(machine, eni_pods=0) if family.startswith("windows") else machine, kubelet)
     if kubelet.pods_per_core and family != "bottlerocket":
         pods = min(pods, kubelet.pods_per_core * machine.cpu_millicores // 1000)
-    reserved_for = (machine.eni_pods or pods) if family in RESERVE_BY_NETWORK else pods
-    default = eks(machine, Kubelet(max_pods=reserved_for))
+    default = _on_ec2(machine, pods, _pods_reserved_for(machine, kubelet, pods))
 
     # Graviton sets 64 MiB aside for contiguous allocations.
     usable = machine.memory_bytes - (64 * MIB if machine.labels.get("arch") == "arm64" else 0)
@@ -79,13 +89,15 @@ def karpenter(machine: Machine, kubelet: Kubelet) -> Budget:
 def domino(machine: Machine, kubelet: Kubelet) -> Budget:
     """Domino's shorter form of Karpenter's formula: no rounding, no eviction threshold, nothing for Graviton."""
     overhead = Threshold(share=kubelet.vm_overhead).of(machine.memory_bytes)
-    return replace(eks(machine, kubelet), overhead_bytes=overhead, eviction_bytes=0)
+    pods = _max_pods(machine, kubelet)
+    return replace(_on_ec2(machine, pods, pods), overhead_bytes=overhead, eviction_bytes=0)
 
 
 PROVIDERS: dict[str, Callable[[Machine, Kubelet], Budget]] = {
     "civo": civo,
     "civo-2026": civo_2026,
     "gke": gke,
+    "gke-1.37": gke_1_37,
     "eks": eks,
     "aks": aks,
     "aks-legacy": aks_legacy,
@@ -107,8 +119,20 @@ def _budget(machine: Machine, reserved_bytes: int, cpu_tiers: Tiers = _MILLICORE
     return Budget(machine=machine, kube_reserved_bytes=reserved_bytes, reserved_millicores=millicores)
 
 
+def _on_ec2(machine: Machine, max_pods: int, pods_reserved_for: int) -> Budget:
+    return replace(_budget(machine, (255 + 11 * pods_reserved_for) * MIB), max_pods=max_pods)
+
+
+def _pods_reserved_for(machine: Machine, kubelet: Kubelet, max_pods: int) -> int:
+    return (machine.eni_pods or max_pods) if kubelet.ami_family in RESERVE_BY_NETWORK else max_pods
+
+
 def _max_pods(machine: Machine, kubelet: Kubelet) -> int:
     return (machine.eni_pods or DEFAULT_MAX_PODS) if kubelet.max_pods is None else kubelet.max_pods
+
+
+def _tiered_or_255_mib(machine: Machine, tiers: Tiers) -> int:
+    return 255 * MIB if machine.memory_bytes < GIB else _tiered_bytes(machine, tiers)
 
 
 def _tiered_bytes(machine: Machine, tiers: Tiers) -> int:

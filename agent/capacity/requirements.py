@@ -1,13 +1,17 @@
 """A NodePool's requirements, and the instance types that meet them."""
 
 import operator
-from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from agent.capacity.budget import Machine
 from agent.capacity.ec2 import COLUMNS
-from agent.capacity.shape import Closed, Required, anything, conform, count, meant, text, word
+from agent.capacity.schema import Fields, Name, Word
+from agent.capacity.spelling import near_miss
 from agent.common.errors import UserError
 
+OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 _PREFIXES = ("karpenter.k8s.aws/instance-", "eks.amazonaws.com/instance-")  # the second is EKS Auto Mode's
 _COLUMN_BY_KEY = {
     "node.kubernetes.io/instance-type": "type",
@@ -19,51 +23,79 @@ _COLUMN_BY_KEY = {
 }
 _COMPARISONS = {"gt": operator.gt, "lt": operator.lt, "gte": operator.ge, "lte": operator.le}
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte")
-_SHAPE = Closed(key=Required(word), operator=Required(text), values=[word], minValues=anything)
 
 
-@dataclass(frozen=True, slots=True)
-class Requirement:
-    key: str
-    operator: str  # in lower case, like the rest
-    values: tuple[str, ...]
+class Requirement(Fields):
+    """Once read, it is all in lower case."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    key: Name
+    operator: Name
+    values: list[Word] = Field(default_factory=list)
+    min_values: Any = None
+
+    @classmethod
+    def of_label(cls, key: str, value: str) -> "Requirement":
+        """A template's label may have any key, so this one is not checked for misspellings."""
+        return cls.model_construct(key=key.lower(), operator="in", values=[value.lower()])
+
+    @field_validator("key")
+    @classmethod
+    def _refuse_a_misspelt_key(cls, written: str) -> str:
+        """Only within one domain: `example.com/instance-type` is someone's own label, however like ours it looks."""
+        key = written.lower()
+        domain, slash, name = key.partition("/")
+        names = tuple(known.partition("/")[2] for known in _COLUMN_BY_KEY if known.startswith(f"{domain}/"))
+        if slash and name not in names and (near := near_miss(name, names)):
+            raise UserError(f"unknown key {written!r}; did you mean {domain}/{near}?")
+        return key
+
+    @field_validator("operator")
+    @classmethod
+    def _refuse_an_unknown_operator(cls, written: str) -> str:
+        if written.lower() not in map(str.lower, _OPERATORS):
+            raise UserError(f"{written!r} is not one of {', '.join(_OPERATORS)}")
+        return written.lower()
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        if self.operator == "in" and not self.values:
+            raise UserError("the operator In needs values")
+        if self.operator in _COMPARISONS:
+            if len(self.values) != 1:
+                raise UserError(f"the operator {self.operator.title()} needs exactly one value")
+            if not self.values[0].isdecimal() or len(self.values[0]) > 18:
+                raise UserError(f"{self.values[0][:40]!r} is not a whole number")
+        return self
 
     @property
     def column(self) -> str | None:
-        """None for a key that says nothing of the instance type, such as the zone or the capacity type."""
+        """That of the EC2 table, if the key has one."""
         return _COLUMN_BY_KEY.get(self.key)
 
     @property
     def is_beyond_the_table(self) -> bool:
         """It narrows the instance types, by a fact that the table lacks. Every type offers both tenancies."""
-        return self.key.startswith(_PREFIXES) and not self.column and not self.key.endswith("-tenancy")
+        is_about_the_type = self.key.startswith(_PREFIXES) or self.key == "karpenter.k8s.aws/nitro-sandbox"
+        return is_about_the_type and not self.column and not self.key.endswith("-tenancy")
+
+    @property
+    def narrows_nothing(self) -> bool:
+        """As the zone, the capacity type and a label of the user's own do."""
+        return not (self.column or self.is_beyond_the_table or self.key in OS_LABELS)
 
     def admits(self, machine: Machine) -> bool:
         if not self.column:
             return True
-        value = machine.labels.get(self.column)
+        # Karpenter gives bare metal an empty hypervisor label, and pools select on that.
+        return self.allows(machine.labels.get(self.column, "" if self.column == "hypervisor" else None))
+
+    def allows(self, label: str | None) -> bool:
+        """`label` is the node's value for this key, or None if it has no such label."""
         if self.operator in _COMPARISONS:
             compare = _COMPARISONS[self.operator]
-            return value is not None and value.isdecimal() and bool(compare(int(value), int(self.values[0])))
+            return label is not None and label.isdecimal() and bool(compare(int(label), int(self.values[0])))
         if self.operator in ("in", "notin"):
-            # Karpenter gives bare metal an empty hypervisor label, and pools select on that.
-            return ((value or "") in self.values) == (self.operator == "in")
-        return (value is not None or self.column == "hypervisor") == (self.operator == "exists")
-
-
-def parse_requirement(written: object) -> Requirement:
-    fields = conform(written, _SHAPE)
-    key, name, values = fields["key"], fields["operator"], tuple(fields.get("values", ()))
-    if name.lower() not in map(str.lower, _OPERATORS):
-        raise UserError(f"the operator {name!r} is not one of {', '.join(_OPERATORS)}")
-    requirement = Requirement(key, name.lower(), values)
-    if requirement.operator == "in" and not values:
-        raise UserError("the operator In needs values")
-    if requirement.operator in _COMPARISONS:
-        if len(values) != 1:
-            raise UserError(f"the operator {name} needs exactly one value")
-        count(values[0])
-    if not requirement.column:
-        # Any other key is a custom label, unless it is a letter or two from one of ours.
-        meant(key, tuple(_COLUMN_BY_KEY))
-    return requirement
+            return (label in self.values) == (self.operator == "in")
+        return (label is not None) == (self.operator == "exists")

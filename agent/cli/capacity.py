@@ -2,15 +2,14 @@
 
 import argparse
 import math
+import re
+from typing import TYPE_CHECKING
 
 from agent.capacity.budget import VM_OVERHEAD, Kubelet, Machine
 from agent.capacity.ec2 import SHIPPED_TABLE, load_instance_types, unknown_type
 from agent.capacity.estimate import Question, estimate
-from agent.capacity.manifests import Manifest, read_manifests
-from agent.capacity.nodepools import Method, describe_pools
 from agent.capacity.nodes import POOL_LABELS, describe_nodes
 from agent.capacity.providers import AMI_FAMILIES, ON_EC2, PROVIDERS, sidecar_bytes
-from agent.capacity.shape import count, word
 from agent.cli import sizing
 from agent.cli.options import add_cluster_options, add_output_option
 from agent.cli.sizing import flag_value, parse_size
@@ -18,6 +17,9 @@ from agent.common.documents import file_name
 from agent.common.errors import UserError
 from agent.common.quantity import parse_quantity, parse_share, parse_threshold
 from agent.screens.capacity import show_estimate, show_nodepools, show_nodes
+
+if TYPE_CHECKING:
+    from agent.capacity.manifests import Manifest
 
 MAX_CORES = 10_000  # far above any machine, and below any size of memory given here by mistake
 
@@ -42,14 +44,15 @@ def run(args: argparse.Namespace) -> int:
 
 def _estimate_flags(parser: argparse.ArgumentParser) -> None:
     add, size = parser.add_argument, flag_value(parse_size)
-    add("--provider", required=True, type=word, choices=PROVIDERS, metavar="NAME", help=", ".join(PROVIDERS))
+    add("--provider", required=True, type=_word, choices=PROVIDERS, metavar="NAME", help=", ".join(PROVIDERS))
     machine = parser.add_mutually_exclusive_group(required=True)
     machine.add_argument("--memory", type=size, metavar="SIZE", help="the nominal memory, such as 8Gi")
-    machine.add_argument("--instance-type", type=word, metavar="TYPE", help="an EC2 type, such as m5.large")
+    machine.add_argument("--instance-type", type=_word, metavar="TYPE", help="an EC2 type, such as m5.large")
     add("--cpu", type=flag_value(_parse_millicores), metavar="CORES", help="the cores, with --memory")
     add("--capacity", type=size, metavar="SIZE", help="the memory that the kernel really reports")
-    add("--max-pods", type=flag_value(count), metavar="N", help="default: what the EC2 type's network allows, else 110")
-    add("--ami-family", type=word, choices=AMI_FAMILIES, default="al2023", metavar="NAME", help="default: al2023")
+    pods_help = "default: what the EC2 type's network allows, 250 on aks, else 110"
+    add("--max-pods", type=flag_value(_parse_count), metavar="N", help=pods_help)
+    add("--ami-family", type=_word, choices=AMI_FAMILIES, default="al2023", metavar="NAME", help="default: al2023")
     add("--fits", type=size, metavar="SIZE", help="answer whether a workload of this size fits; exit with 1 if not")
     for level, default in (("warning", "20%"), ("critical", "10%")):
         text = f"the watchdog's {level} threshold (default: {default}%)"
@@ -60,7 +63,7 @@ def _estimate_flags(parser: argparse.ArgumentParser) -> None:
 def _nodepools_flags(parser: argparse.ArgumentParser) -> None:
     sizing.add_source_options(parser, namespaced=False)
     add = parser.add_argument
-    add("--formula", type=word, choices=("karpenter", "domino"), default="karpenter", help="default: karpenter")
+    add("--formula", type=_word, choices=("karpenter", "domino"), default="karpenter", help="default: karpenter")
     add("--all", action="store_true", help="show every instance type of a large pool, not only its two ends")
     _formula_flags(parser)
 
@@ -118,6 +121,10 @@ def _machine(args: argparse.Namespace) -> Machine:
 
 
 def _nodepools(args: argparse.Namespace) -> int:
+    # Imported late: they load pydantic, which `estimate` should not wait for.
+    from agent.capacity.manifests import read_manifests
+    from agent.capacity.nodepools import Method, describe_pools
+
     method = Method(
         formula=args.formula,
         machines=load_instance_types(args.instance_table),
@@ -133,14 +140,15 @@ def _nodepools(args: argparse.Namespace) -> int:
     return int(any(pool["errors"] for pool in pools))
 
 
-def _karpenter_objects(args: argparse.Namespace) -> list[Manifest] | None:
+def _karpenter_objects(args: argparse.Namespace) -> "list[Manifest] | None":
+    from agent.capacity.manifests import Manifest
+
     api = sizing.connect(args)
     for version in ("v1", "v1beta1"):
         if (pools := sizing.listed_if_served(api, f"karpenter.sh/{version}", "nodepools")) is not None:
             classes = sizing.listed_if_served(api, f"karpenter.k8s.aws/{version}", "ec2nodeclasses") or []
-            return [
-                Manifest(f"{each['kind']} {each['metadata']['name']}", each["kind"], each) for each in pools + classes
-            ]
+            objects = pools + classes
+            return [Manifest(f"{body['kind']} {body['metadata']['name']}", body["kind"], body) for body in objects]
     return None
 
 
@@ -151,6 +159,16 @@ def _nodes(args: argparse.Namespace) -> int:
     pools = describe_nodes(nodes, pods, [args.pool_label] if args.pool_label else POOL_LABELS)
     sizing.print_answer(args, pools, show_nodes, "No nodes found.")
     return 0
+
+
+def _word(text: str) -> str:
+    return text.strip().lower()
+
+
+def _parse_count(text: str) -> int:
+    if whole := re.fullmatch(r"(\d{1,18})(?:\.0*)?", text.strip()):
+        return int(whole[1])
+    raise UserError(f"{text!r} is not a whole number, such as 110")
 
 
 def _parse_millicores(text: str) -> int:

@@ -40,14 +40,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = load_settings(args)
     if args.files:
-        scene, place = read_scene(read_manifests(args.files), args.namespace or "default"), "the files"
-        scene.subjects = [each for each in scene.subjects if args.node in (None, each.node)]
+        scene, place = _read_files(args), "the files"
     else:
         scene, place = _read_cluster(args)
     rules = Rules(settings.policy(), settings.manage, settings.priority_classes)
     items = [item for neighbours in rank(scene, rules, args.node_memory) for item in describe(neighbours)]
     sizing.print_answer(args, items, lambda items: show_qos(items, place), f"No pods in {printable(place)}.")
     return int(args.strict and any(item["findings"] for item in items))
+
+
+def _read_files(args: argparse.Namespace) -> Scene:
+    manifests = read_manifests(args.files)
+    scene = read_scene(manifests, args.namespace or "default")
+    scene.subjects = [subject for subject in scene.subjects if args.node in (None, subject.node)]
+    if args.strict and not scene.subjects:
+        wanted = f"pod on the node {args.node}" if args.node else "unfinished pod and no pod template"
+        found = ", ".join(scene.unchecked or dict.fromkeys(manifest.kind for manifest in manifests))
+        raise UserError(f"nothing was checked: the files hold no {wanted}" + (f", only: {found}" if found else ""))
+    if scene.unchecked:
+        print(printable(f"Not checked, for lack of a pod template: {', '.join(scene.unchecked)}"), file=sys.stderr)
+    return scene
 
 
 def _read_cluster(args: argparse.Namespace) -> tuple[Scene, str]:
@@ -62,13 +74,14 @@ def _read_cluster(args: argparse.Namespace) -> tuple[Scene, str]:
         # Without them no finding about protection could be trusted, so a refusal here is an error.
         services = sizing.listed_if_served(api, SERVICES_VERSION, "inferenceservices", namespace)
         scene.services = {key_of(service): service for service in services or ()}
-    if any(each.node for each in scene.subjects):
+    if any(subject.node for subject in scene.subjects):
         for node in _optional("node sizes", lambda: sizing.listed_if_served(api, "v1", "nodes")):
             scene.node_bytes[node["metadata"]["name"]] = _memory_bytes(node["status"].get("capacity", {}))
         for pod in _optional(
             "usage", lambda: sizing.listed_if_served(api, "metrics.k8s.io/v1beta1", "pods", namespace)
         ):
-            scene.usage_bytes[key_of(pod)] = {each["name"]: _memory_bytes(each["usage"]) for each in pod["containers"]}
+            usage = {container["name"]: _memory_bytes(container["usage"]) for container in pod["containers"]}
+            scene.usage_bytes[key_of(pod)] = usage
     return scene, f"the namespace {namespace}" if namespace else "the cluster"
 
 

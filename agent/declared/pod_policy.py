@@ -61,9 +61,10 @@ def with_policy(
         is_gpu_limit_binding = bool(own_gpu_limit)
     else:
         priority = priority or class_priority
+    remedy = "put it in spec.podAnnotations" if service_name(pod) else "make it an annotation of the pod template"
     for misplaced in _elsewhere(pod, service, controller):
         sources.append(misplaced)
-        priority, protected = _with_misplaced(misplaced, annotated, priority, protected)
+        priority, protected = _with_misplaced(misplaced, annotated, priority, protected, remedy)
     if protected is None:
         protected = restarts_as_a_group(pod)
     is_doubtful = any(source.is_doubtful for source in sources)
@@ -133,7 +134,7 @@ def _elsewhere(pod: Json, service: Json | None, controller: Json | None) -> list
 
 
 def _with_misplaced(
-    misplaced: _Declared, annotated: _Declared, priority: Priority | None, protected: bool | None
+    misplaced: _Declared, annotated: _Declared, priority: Priority | None, protected: bool | None, remedy: str
 ) -> tuple[Priority | None, bool | None]:
     """What protects the pod or raises its priority applies. The rest is reported."""
     misplaced.check_keys()
@@ -142,7 +143,7 @@ def _with_misplaced(
     applied = {"priority": wanted_priority in (None, priority or Priority.NORMAL), "eviction-protection": protects}
     for key in ANNOTATIONS:
         if misplaced.values.get(key) not in (None, annotated.values.get(key)) and not applied.get(key):
-            misplaced.doubt(f"{PREFIX}{key} has no effect: make it an annotation of the pod template", protects=False)
+            misplaced.doubt(f"{PREFIX}{key} has no effect: {remedy}", protects=False)
     return priority, protects or protected
 
 

@@ -6,18 +6,19 @@ from agent.common.types import Json
 from agent.declared.pods import MULTI_NODE_LABEL, annotations, is_excluded, labels
 from agent.declared.selectors import parse_selector
 
-_LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
-_LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
-_RAY_CLUSTER = "ray.io/cluster"
+LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
+LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
+RAY_CLUSTER = "ray.io/cluster"
+KSERVE_SERVICE = "serving.kserve.io/inferenceservice"
 
 # For `--manage`: the model servers, and not the routers and controllers beside them.
 SELECTORS = {
-    "KServe": "serving.kserve.io/inferenceservice,component=predictor",
+    "KServe": f"{KSERVE_SERVICE},component=predictor",
     "KubeAI": "app=model,app.kubernetes.io/managed-by=kubeai",
     "llm-d": "llm-d.ai/role in (prefill,decode)",
     "vLLM production-stack": "app.kubernetes.io/part-of=vllm-stack,app.kubernetes.io/component=serving-engine",
-    "LeaderWorkerSet": _LWS_NAME,
-    "KubeRay": _RAY_CLUSTER,
+    "LeaderWorkerSet": LWS_NAME,
+    "KubeRay": RAY_CLUSTER,
 }
 _NAMING_LABELS = ("app.kubernetes.io/name", "app", "k8s-app", "name")
 # These differ between the pods of one workload, or from one rollout or run to the next.
@@ -35,12 +36,12 @@ class _Kind:
 
 _KINDS = (
     # A worker's StatefulSet belongs to its leader's pod, and goes with it.
-    _Kind("LeaderWorkerSet.x-k8s.io", (_LWS_NAME,)),
+    _Kind("LeaderWorkerSet.x-k8s.io", (LWS_NAME,)),
     # These two make their pods themselves, and have no selector to read.
-    _Kind("RayCluster.ray.io", (_RAY_CLUSTER,)),
+    _Kind("RayCluster.ray.io", (RAY_CLUSTER,)),
     _Kind("Model.kubeai.org", ("model",), (("app", "model"), ("app.kubernetes.io/managed-by", "kubeai"))),
     # Under Knative the top-level controller is a revision.
-    _Kind("InferenceService.kserve.io", ("serving.kserve.io/inferenceservice", "component")),
+    _Kind("InferenceService.kserve.io", (KSERVE_SERVICE, "component")),
 )
 
 
@@ -65,8 +66,8 @@ def labels_of_group(group: str) -> dict[str, str]:
 def restarts_as_a_group(pod: Json) -> bool:
     """Whether losing it takes down pods on other nodes too."""
     marks = labels(pod)
-    has_workers = _LWS_NAME in marks and annotations(pod).get(_LWS_SIZE) != "1"
-    return has_workers or _RAY_CLUSTER in marks or MULTI_NODE_LABEL in marks
+    has_workers = LWS_NAME in marks and annotations(pod).get(LWS_SIZE) != "1"
+    return has_workers or RAY_CLUSTER in marks or MULTI_NODE_LABEL in marks
 
 
 def suggested_selector(pod: Json) -> str:

@@ -39,7 +39,7 @@ def _orders(items: list[Json]) -> Iterator[Line]:
             watchdog = item["watchdog_rank"] or _SPARED.get(item["watchdog_spares"], item["watchdog_spares"])
             use = format_bytes(item["memory_usage_bytes"]) + ("*" if item["usage_assumed"] else " ")
             lead = _columns(item["kubelet_rank"] or "exempt", item["kernel_rank"], watchdog, item["qos_class"], use)
-            yield lead, f"{item['namespace']}/{item['name']}", "red" if item["findings"] else ""
+            yield lead, f"{item['namespace']}/{item['name']}{_part(item)}", "red" if item["findings"] else ""
         yield _BLANK
 
 
@@ -52,7 +52,7 @@ def _classes(items: list[Json]) -> Iterator[Line]:
     alike: defaultdict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
     for item in items:
         alike[item["qos_class"], item["reason"], item["fix"] or ""][_title(item)] = None
-    yield "", "Why each has its class, and the fix that would make it Guaranteed", "dim"
+    yield "", "Why each has its class, and the fix that would make it safest", "dim"
     for (qos_class, reason, fix), titles in sorted(alike.items()):
         yield f"{printable(qos_class):<12}", ", ".join(titles), "bold"
         yield "  Why       ", reason, ""
@@ -67,6 +67,8 @@ def _notes(items: list[Json], place: str) -> Iterator[Line]:
         yield "", "* Assumed, not measured: its memory limit or, with none, the whole node.", "dim"
     if any(item["watchdog_spares"] == "policy_unknown" for item in items):
         yield "", "unknown: its InferenceService was not found, and the watchdog does not guess.", "dim"
+    for assumption in dict.fromkeys(assumption for item in items for assumption in item["assumptions"]):
+        yield "", f"{assumption}.", "dim"
     if unknown := dict.fromkeys(_title(item) for item in items if item["pod_priority"] is None):
         yield "", f"The PriorityClass is not in the files, so 0 is assumed, for {', '.join(unknown)}.", "dim"
     yield _BLANK
@@ -82,4 +84,8 @@ def _findings(items: list[Json]) -> Iterator[Line]:
 def _title(item: Json) -> str:
     """What the user would edit. Replicas share it."""
     kind, _, name = (item["owner"] or f"{item['kind']}/{item['name']}").partition("/")
-    return f"{kind} {item['namespace']}/{name}"
+    return f"{kind} {item['namespace']}/{name}{_part(item)}"
+
+
+def _part(item: Json) -> str:
+    return f" ({item['part']})" if item["part"] else ""

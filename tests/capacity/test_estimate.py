@@ -37,6 +37,11 @@ def test_the_screen_shows_each_deduction_within_80_columns():
         (("karpenter", "--memory", "8 GiB", "--max-pods", "29"), 6903),
         (("gke", "--memory", "8gi", "--capacity", "7900Mi"), 7900 - 1819 - 100),
         (("aks-legacy", "--memory", "512Mi"), 0),
+        # The network of a g5.4xlarge has room for 234 pods.
+        (("eks", "--instance-type", "g5.4xlarge", "--max-pods", "110"), 65536 - 255 - 11 * 234 - 100),
+        (("eks", "--instance-type", "g5.4xlarge", "--max-pods=110.0", "--ami-family=bottlerocket"), 65536 - 1565),
+        (("aks", "--memory", "64Gi"), 65536 - 50 - 20 * 250 - 100),
+        (("gke-1.37", "--memory", "64Gi", "--max-pods", "32"), 65536 - 500 - 15 * 32 - 100),
     ],
 )
 def test_flags_reach_the_formula(flags, allocatable_mib):

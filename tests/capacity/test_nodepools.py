@@ -47,6 +47,33 @@ def test_requirements_select_instance_types():
     }
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("karpenter.sh/capacity-type", "topology.kubernetes.io/zone", "karpenter.k8s.aws/instance-tenancy"),
+        *("my.kubernetes.io/instance-type", "karpenter.k8s.gcp/instance-cpu", "karpenter.azure.com/sku-family"),
+    ],
+)
+def test_a_label_that_narrows_nothing_is_ignored_with_a_note(key):
+    linux = requirement("kubernetes.io/os", "In", "linux")
+    pool = pools_of(node_pool(types("m5.large"), linux, requirement(key, "In", "x")), node_class())["pool"]
+    assert figures(pool) == {"m5.large": 6903}
+    assert pool["notes"] == [f"Ignored, as not about the instance type: {key}."]
+
+
+def test_the_operating_system_has_to_be_that_of_the_image():
+    windows = node_pool(types("m5.large", "m6g.large"), requirement("kubernetes.io/os", "In", "windows"))
+    assert figures(pools_of(windows)["pool"]) == {"m5.large": 6012}
+    pool = pools_of(windows, node_class(amiFamily="AL2023"), status=1)["pool"]
+    assert pool["errors"] == ["its requirement on kubernetes.io/os rules out linux, which the AMI family al2023 runs"]
+
+
+@pytest.mark.parametrize("twenty", [20.0, "20.0"])
+def test_a_whole_number_may_have_a_decimal_point(twenty):
+    documents = node_pool(types("m5.large"), requirement("cpu", "In", 2.0)), node_class(kubelet={"maxPods": twenty})
+    assert [row["max_pods"] for row in pools_of(*documents)["pool"]["instance_types"]] == [20]
+
+
 def test_a_template_label_narrows_the_pool():
     pool = node_pool(types("m5.large", "m6g.large"))
     pool["spec"]["template"]["metadata"] = {"labels": {"kubernetes.io/arch": "arm64"}}
@@ -126,7 +153,7 @@ def test_a_file_as_people_write_it_gives_the_clean_result(tmp_path):
     file = tmp_path / "pools.yaml"
     written = SAMPLE.read_text().upper().replace("---", "---\n---").replace("MAXPODS: 20", 'MAXPODS: "20"')
     file.write_text(written.replace("200MI", "200 MiB"), encoding="utf-8-sig", newline="\r\n")
-    clean, untidy = (answer("capacity", "nodepools", "-f", each) for each in (SAMPLE, file))
+    clean, untidy = (answer("capacity", "nodepools", "-f", path) for path in (SAMPLE, file))
     assert [pool["instance_types"] for pool in untidy] == [pool["instance_types"] for pool in clean]
     assert figures(clean[1]) == {"g5.xlarge": 13980, "g5.2xlarge": 29135}
 
@@ -136,9 +163,15 @@ def test_a_file_as_people_write_it_gives_the_clean_result(tmp_path):
     [
         ("requirements", "requirments", "document 1: spec.template.spec: unknown key 'requirments'; did you mean"),
         ("instance-cpu", "instance-cpus", "did you mean karpenter.k8s.aws/instance-cpu?"),
-        ("operator: Lt", "operator: Less", "document 2: spec.template.spec.requirements[1]: the operator 'Less'"),
+        ("operator: Lt", "operator: Less", "document 2: spec.template.spec.requirements[1].operator: 'Less' is not"),
         ('"16"', "many", "'many' is not a whole number"),
         ("200Mi", "200m", "document 4: spec.kubelet.systemReserved.memory: '200m' counts thousandths"),
+        ("maxPods: 20", "maxPods: 20.5", "spec.kubelet.maxPods: '20.5' is not a whole number"),
+        ("maxPods: 20", "maxPods: true", "spec.kubelet.maxPods: 'true' is not a whole number"),
+        ("maxPods: 20", "maxPods: -1", "spec.kubelet.maxPods: '-1' is negative"),
+        ("maxPods: 20", "maxPods: min(110, vcpus * 8)", "maxPods: 'min(110, vcpus * 8)' is a CEL expression"),
+        ("200Mi", "max_pods * 11", "systemReserved.memory: 'max_pods * 11' is a CEL expression"),
+        ("  name: gpu", "  name: ''", "document 2: metadata: name is missing"),
         ("bottlerocket@", "botlerocket@", "did you mean bottlerocket?"),
         ("kind: NodePool", "kind: NodePol", "document 1: unknown kind 'NodePol'; did you mean NodePool?"),
         ("kind: NodePool", "kind: Provisioner", "no NodePool in"),

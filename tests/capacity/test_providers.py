@@ -41,6 +41,9 @@ def test_civo_changes_its_rate_at_each_tier_boundary(memory_mib, reserved_mib):
         ("civo-2026", 8192, {}, 8192 - 5949),
         *[("gke", size, {}, taken) for size, taken in ((4000, 1100), (8000, 1900), (16000, 2700), (128000, 9420))],
         ("gke", 228000, {}, 11420),
+        ("gke", 614, {}, 355),
+        ("gke-1.37", 4000, {}, 1100),
+        ("gke-1.37", 228000, {}, 2250),
         ("eks", 8192, {"max_pods": 29}, 674),
         ("eks", 8192, {}, 1565),
         ("aks", 8192, {"max_pods": 30}, 750),
@@ -59,6 +62,15 @@ def test_cpu_is_reserved_by_tier(cores, usual, aks):
     for provider, formula in PROVIDERS.items():
         reserved = formula(Machine(8 * GIB, cores * 1000), Kubelet()).reserved_millicores
         assert reserved == (aks if provider.startswith("aks") else usual), provider
+
+
+def test_gke_from_1_37_reserves_one_core_at_most():
+    assert PROVIDERS["gke-1.37"](Machine(8 * GIB, 416_000), Kubelet()).reserved_millicores == 1000
+
+
+def test_civos_buffer_is_part_of_the_reservation_for_kubernetes():
+    budget = PROVIDERS["civo-2026"](Machine(8 * GIB), Kubelet())
+    assert (budget.kube_reserved_bytes, budget.system_reserved_bytes) == (1943 * MIB, 200 * MIB)
 
 
 @given(st.sampled_from(sorted(PROVIDERS)), st.integers(2049, 2**22), st.integers(0, 2**16), st.integers(1, 800))

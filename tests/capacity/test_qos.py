@@ -31,7 +31,7 @@ def order(items, killer):
 
 
 def findings(items):
-    return {name: [each["code"] for each in item["findings"]] for name, item in items.items() if item["findings"]}
+    return {name: [finding["code"] for finding in item["findings"]] for name, item in items.items() if item["findings"]}
 
 
 def served_by(name):
@@ -189,7 +189,7 @@ def test_a_file_as_people_write_it_gives_the_clean_result(tmp_path):
         ("resources:", "resouces:", "did you mean resources?"),
         ("memory: 4Gi", "mem: 4Gi", "document 4: spec.template.spec.containers[0].resources.limits: unknown key 'mem'"),
         ("memory: 4Gi", "memory: 512m", "document 4: container server: limits.memory: '512m' counts thousandths"),
-        ("memory: 4Gi", "memory: lots", "limits: memory: 'lots' is not a quantity"),
+        ("memory: 4Gi", "memory: lots", "limits.memory: 'lots' is not a quantity"),
         ("memory: 8Gi", "memory: 80Gi", "the memory request of 80Gi is above its limit of 24Gi"),
         ("- name: shipper", "name: shipper", "document 6: spec.template.spec.containers: expected a list"),
         ("kind: CronJob", "kind: CronJobs", "document 5: unknown kind 'CronJobs'; did you mean CronJob?"),

@@ -6,8 +6,6 @@ import random
 
 import pytest
 
-from agent.capacity.qos import files
-from agent.capacity.shape import conform
 from agent.common.quantity import GIB, MIB
 from agent.declared.resources import memory_request_bytes, qos_class
 from agent.kube.api import ApiError
@@ -106,7 +104,8 @@ def test_no_real_field_is_taken_for_a_misspelt_one(cluster):
 
     whole = every_field(schemas["io.k8s.api.core.v1.Pod"])
     assert "restartPolicyRules" in whole["spec"]["containers"][0]
-    assert len(conform(whole, files.POD)["spec"]["containers"]) == 1
+    [item] = answer("qos", "-f", "-", stdin=json.dumps(whole | {"kind": "Pod"}))
+    assert item["qos_class"] == "BestEffort"
 
 
 def test_a_request_counts_sidecars_init_containers_and_overhead():

@@ -1,131 +1,89 @@
 """Finds the pods and pod templates in manifests, with their InferenceServices and PriorityClasses."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from dataclasses import replace
 
 from agent.capacity.manifests import Manifest
 from agent.capacity.qos.guarantee import faults
-from agent.capacity.qos.subjects import Scene, Subject, key_of
-from agent.capacity.shape import Closed, Required, anything, conform, text, text_by_name, whole_number, word
-from agent.common.errors import UserError
-from agent.common.quantity import parse_quantity
+from agent.capacity.qos.operators import llmkube
+from agent.capacity.qos.operators.registry import custom_subjects
+from agent.capacity.qos.pod_schema import Controller, CronJob, Pod, PodTemplate, PriorityClass
+from agent.capacity.qos.subjects import Key, Scene, Subject, key_of
+from agent.capacity.qos.templates import Files, subject_of
 from agent.common.types import Json
-from agent.declared.resources import BEST_EFFORT, BURSTABLE, GUARANTEED
-from agent.declared.words import parse_flag
+from agent.declared.pods import service_name
 
-
-def _spelt(*choices: str) -> object:
-    """A shape for a value that Kubernetes spells in one way."""
-    spellings = {choice.lower(): choice for choice in choices}
-    return lambda value: spellings.get(word(value), text(value))
-
-
-def _quantity(value: object) -> str:
-    parse_quantity(value)
-    return text(value)
-
-
-def _time(value: object) -> str:
-    try:
-        time = datetime.fromisoformat(text(value).upper())
-    except ValueError:
-        raise UserError(f"{text(value)!r} is not a time such as 2026-01-31T12:00:00Z") from None
-    return time.replace(tzinfo=time.tzinfo or UTC).isoformat()
-
-
-def _amounts(value: object) -> Json:
-    if isinstance(value, dict):  # devices and huge pages have no bearing on the class
-        value = {key: each for key, each in value.items() if "/" not in str(key) and "hugepages-" not in word(key)}
-    amounts: Json = conform(value, _NAMED_AMOUNTS)
-    return amounts
-
-
-_NAMED_AMOUNTS = Closed({"cpu": _quantity, "memory": _quantity, "ephemeral-storage": anything})
-_RESOURCES = Closed(requests=_amounts, limits=_amounts, claims=anything)
-_CONTAINER = {
-    "name": text,
-    "image": text,
-    "command": [anything],
-    "args": [anything],
-    "resources": _RESOURCES,
-    "restartPolicy": _spelt("Always"),
-}
-_OWNER = {"kind": _spelt("DaemonSet", "Node"), "name": text, "controller": parse_flag}
-_NAMES = {"name": text, "generateName": text, "namespace": text}
-_MARKED = _NAMES | {"labels": text_by_name, "annotations": text_by_name}
-_METADATA = _MARKED | {"ownerReferences": [_OWNER]}
-_POD_SPEC = {
-    "containers": Required([_CONTAINER]),
-    "initContainers": [_CONTAINER],
-    "resources": _RESOURCES,
-    "overhead": _amounts,
-    "nodeName": text,
-    "priority": whole_number,
-    "priorityClassName": text,
-}
-_STATUS = {
-    "phase": _spelt("Succeeded", "Failed"),
-    "startTime": _time,
-    "qosClass": _spelt(GUARANTEED, BURSTABLE, BEST_EFFORT),
-    "containerStatuses": [{"name": text, "resources": _RESOURCES}],
-    "initContainerStatuses": [{"name": text, "resources": _RESOURCES}],
-}
-POD = {"metadata": _METADATA, "spec": Required(_POD_SPEC), "status": _STATUS}
-_SERVICE = {"metadata": Required(_MARKED), "spec": dict.fromkeys(("priority", "evictionProtection", "runtime"), text)}
-_PRIORITY_CLASS = {"metadata": Required(_NAMES), "value": Required(whole_number), "globalDefault": parse_flag}
-_USUAL_PLACE = ("spec", "template")
-# Where the other kinds keep their pod.
-_PLACES = {"Pod": (), "PodTemplate": ("template",), "CronJob": ("spec", "jobTemplate", *_USUAL_PLACE)}
 _GROUPS = {
     **dict.fromkeys(("Pod", "PodTemplate", "ReplicationController"), ""),
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps"),
     **dict.fromkeys(("Job", "CronJob"), "batch"),
     "PriorityClass": "scheduling.k8s.io",
-    "InferenceService": "inference.llmkube.dev",
+    **dict.fromkeys(("InferenceService", "Model"), llmkube.GROUP),
 }
 
 
 def read_scene(manifests: Sequence[Manifest], namespace: str) -> Scene:
     """`namespace` is for the objects that name none."""
-    scene = Scene()
+    scene, files = Scene(), Files(manifests, namespace)
+    services: dict[Key, Manifest] = {}
     for manifest in manifests:
         kind = manifest.which(_GROUPS)
         if kind == "InferenceService":
-            service = manifest.read(_SERVICE)
+            service = manifest.read(llmkube.Service).as_json()
             scene.services[key_of(service, namespace)] = service
+            services[key_of(service, namespace)] = manifest
         elif kind == "PriorityClass":
-            fields = manifest.read(_PRIORITY_CLASS)
-            scene.priority_classes[key_of(fields)[1]] = fields["value"]
-            if fields.get("globalDefault"):
-                scene.priority_classes[""] = fields["value"]
-        elif kind or _has_pod_template(manifest.body):
-            subject = _subject(manifest, kind or manifest.kind, namespace)
-            if subject.pod.get("status", {}).get("phase") not in ("Succeeded", "Failed"):
-                scene.subjects.append(subject)
+            priority_class = manifest.read(PriorityClass)
+            scene.priority_classes[key_of(priority_class.as_json())[1]] = priority_class.value
+            if priority_class.global_default:
+                scene.priority_classes[""] = priority_class.value
+        elif kind == "Model":  # it is read when a service names it
+            continue
+        elif kind:
+            _add(scene, manifest, _built_in_subject(replace(manifest, kind=kind), namespace))
+        else:
+            _add_custom(scene, manifest, files)
+
+    # A service whose pods or Deployment are in the files too is judged by those.
+    served = {(subject.namespace, service_name(subject.pod)) for subject in scene.subjects}
+    for key, manifest in services.items():
+        if key in served:
+            continue
+        if subject := llmkube.subject(manifest, files):
+            _add(scene, manifest, subject)
+        else:
+            scene.unchecked.append(f"InferenceService {'/'.join(key)} (it runs on a Mac)")
     return scene
 
 
-def _subject(manifest: Manifest, kind: str, namespace: str) -> Subject:
-    place = _PLACES.get(kind, _USUAL_PLACE)
-    shape: Json = POD
-    for key in reversed(place):
-        shape = {key: Required(shape)}
-    whole: Json = {"metadata": {}} | manifest.read({"metadata": _MARKED} | shape)
-    pod = whole
-    for key in place:
-        pod = {"metadata": {}} | pod[key]
-    controller = {"kind": kind, "metadata": whole["metadata"]} if place else None
-    subject = Subject(kind, *key_of(whole, namespace), pod, controller)
-    if place:
-        pod["metadata"]["ownerReferences"] = [{"kind": kind, "name": subject.name, "controller": True}]
+def _built_in_subject(manifest: Manifest, namespace: str) -> Subject:
+    match manifest.kind:
+        case "Pod":
+            pod: Json = {"metadata": {}} | manifest.read(Pod).as_json()
+            return Subject("Pod", *key_of(pod, namespace), pod)
+        case "PodTemplate":
+            template = manifest.read(PodTemplate).template
+        case "CronJob":
+            template = manifest.read(CronJob).spec.job_template.spec.template
+        case _:
+            template = manifest.read(Controller).spec.template
+    return subject_of(manifest, template.as_json(), namespace)
+
+
+def _add_custom(scene: Scene, manifest: Manifest, files: Files) -> None:
+    subjects = custom_subjects(manifest, files)
+    for subject in subjects:
+        _add(scene, manifest, subject)
+    # None of Kubernetes' other kinds makes a pod, but an operator might make one of anything.
+    group = manifest.group or ""
+    if not subjects and "." in group and not group.endswith(".k8s.io") and manifest.kind not in scene.unchecked:
+        scene.unchecked.append(manifest.kind)
+
+
+def _add(scene: Scene, manifest: Manifest, subject: Subject) -> None:
+    status = subject.pod.get("status", {})
     # A pod that a cluster has accepted already gets a finding instead, so that it does not hide the rest of a dump.
-    if "qosClass" not in pod.get("status", {}) and (found := faults(pod["spec"])):
-        raise manifest.error(found[0])
-    return subject
-
-
-def _has_pod_template(body: object) -> bool:
-    """Many custom kinds, such as Argo's Rollout, keep one where a Deployment does."""
-    for key in (*_USUAL_PLACE, "spec", "containers"):
-        body = body.get(key) if isinstance(body, dict) else None
-    return bool(body)
+    if "qosClass" not in status and (found := faults(subject.pod["spec"])):
+        raise manifest.error(f"{subject.part}: {found[0]}" if subject.part else found[0])
+    if status.get("phase") not in ("Succeeded", "Failed"):
+        scene.subjects.append(subject)

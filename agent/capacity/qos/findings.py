@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 from agent.capacity.qos.guarantee import explain, faults
 from agent.capacity.qos.killers import SAFEST_OOM_SCORE_ADJ
+from agent.capacity.qos.operators import llmkube
 from agent.capacity.qos.orders import Neighbours, Standing
 from agent.common.types import Json
-from agent.declared.pods import controller_reference, is_never_a_victim
-from agent.declared.resources import GUARANTEED
+from agent.declared.pods import controller_reference, is_never_a_victim, service_name
+from agent.declared.resources import GUARANTEED, pod_level_request, request
 from agent.declared.stacks import restarts_as_a_group
 from agent.policy.workload import Priority
 
 
 def describe(neighbours: Neighbours) -> Iterator[Json]:
     # Everything goes before the system's own pods, so that is no finding.
-    ordinary = [each for each in neighbours.standings if not _importance(each) and not each.exposure.exempt]
+    ordinary = [other for other in neighbours.standings if not _importance(other) and not other.exposure.exempt]
     last = {
-        killer: max(ordinary, key=lambda each: each.ranks[killer], default=None) for killer in ("kubelet", "kernel")
+        killer: max(ordinary, key=lambda other: other.ranks[killer], default=None) for killer in ("kubelet", "kernel")
     }
     for standing in neighbours.standings:
         subject, exposure = standing.subject, standing.exposure
@@ -25,9 +26,11 @@ def describe(neighbours: Neighbours) -> Iterator[Json]:
             "kind": subject.kind,
             "namespace": subject.namespace,
             "name": subject.name,
+            "part": subject.part or None,
             "owner": owner and f"{owner.get('kind')}/{owner.get('name')}",
             "qos_class": exposure.qos_class,
-            **explain(subject.pod["spec"], exposure.qos_class),
+            **_explanation(standing),
+            "assumptions": list(subject.assumptions),
             "node": neighbours.node or None,
             "node_memory_bytes": neighbours.node_bytes,
             "node_memory_assumed": neighbours.node_bytes_assumed,
@@ -45,6 +48,14 @@ def describe(neighbours: Neighbours) -> Iterator[Json]:
         }
 
 
+def _explanation(standing: Standing) -> Json:
+    """Its `reason`, `fix` and `changes`, in the fields of the object that the user edits."""
+    subject, qos_class = standing.subject, standing.exposure.qos_class
+    if service_name(subject.pod) and qos_class != GUARANTEED:
+        return llmkube.advice(subject.pod, standing.service)
+    return explain(subject.pod["spec"], qos_class, subject.set_in) | subject.advice
+
+
 def _findings(standing: Standing, last: dict[str, Standing | None]) -> Iterator[tuple[str, str]]:
     """`last` is the ordinary workload that each killer would take last."""
     importance = _importance(standing)
@@ -57,7 +68,11 @@ def _findings(standing: Standing, last: dict[str, Standing | None]) -> Iterator[
             yield f"{killer}_first", f"is {importance}, but the {killer} would take it first"
     if standing.subject.is_daemon and standing.exposure.qos_class != GUARANTEED:
         yield "daemonset_not_guaranteed", f"runs from a DaemonSet, but is {standing.exposure.qos_class}, not Guaranteed"
-    for fault in faults(standing.subject.pod["spec"]):
+    spec = standing.subject.pod["spec"]
+    asks_for_memory = request(spec["containers"][0], "memory") or pod_level_request(spec, "memory")
+    if standing.subject.needs_memory_request and not asks_for_memory:
+        yield "no_memory_request", "requests no memory, so the kubelet and the kernel would take it early"
+    for fault in faults(spec):
         yield "bad_amount", fault
     for note in standing.policy_notes:
         yield "bad_policy", note
@@ -75,6 +90,8 @@ def _is_exposed(standing: Standing, killer: str, other: Standing | None) -> bool
     """Whether a change to the pod would help. Among Guaranteed pods of one priority, someone has to be first."""
     exposure = standing.exposure
     if killer == "kernel":
-        return exposure.oom_score_adj > SAFEST_OOM_SCORE_ADJ
+        # LLMKube cannot make a pod Guaranteed, so nothing is left to change once its request covers its use.
+        can_be_safer = exposure.over_request or not service_name(standing.subject.pod)
+        return can_be_safer and exposure.oom_score_adj > SAFEST_OOM_SCORE_ADJ
     outranked = other is not None and (exposure.priority or 0) < (other.exposure.priority or 0)
     return not exposure.exempt and (exposure.over_request or outranked)

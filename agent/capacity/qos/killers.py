@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from agent.capacity.qos.subjects import Scene, Subject
 from agent.common.types import Json
+from agent.declared.pods import static_uid
 from agent.declared.resources import (
     BEST_EFFORT,
     GUARANTEED,
@@ -65,12 +66,12 @@ def expose(subject: Subject, scene: Scene, node_bytes: int) -> Exposure:
     ceiling = math.ceil(limit(spec, "memory")) or node_bytes
     running = running_containers(spec)
     if measured:
-        sizes = [measured.get(each["name"], 0) for each in running]
+        sizes = [measured.get(container["name"], 0) for container in running]
     else:
-        sizes = [math.ceil(limit(each, "memory")) or ceiling for each in running]
+        sizes = [math.ceil(limit(container, "memory")) or ceiling for container in running]
     class_name = spec.get("priorityClassName", "")
     priority = spec.get("priority", scene.priority_classes.get(class_name, KNOWN_PRIORITY_CLASSES.get(class_name)))
-    static = "kubernetes.io/config.mirror" in pod["metadata"].get("annotations", {})
+    static = bool(static_uid(pod))
     qos = qos_class(pod)
     adjustments = _oom_score_adjustments(spec, qos, node_bytes)
     score, adjustment = max((1000 * size / node_bytes + adj, adj) for size, adj in zip(sizes, adjustments, strict=True))
@@ -96,8 +97,8 @@ def _oom_score_adjustments(spec: Json, qos: str, node_bytes: int) -> list[int]:
     # What the pod requests beyond its containers is shared out equally among them.
     spare = 0
     if pod_level := pod_level_request(spec, "memory"):
-        spare = (pod_level - peak(spec, lambda each: request(each, "memory"))) // len(containers(spec))
+        spare = (pod_level - peak(spec, lambda container: request(container, "memory"))) // len(containers(spec))
     # A sidecar is never worse off than the least of the containers that it serves.
-    least = min(request(each, "memory") for each in spec["containers"])
-    requests = (math.ceil(max(request(each, "memory"), least)) + spare for each in running)
+    least = min(request(container, "memory") for container in spec["containers"])
+    requests = (math.ceil(max(request(container, "memory"), least)) + spare for container in running)
     return [min(999, max(3, 1000 - 1000 * asked // node_bytes)) for asked in requests]

@@ -9,6 +9,7 @@ from typing import Any
 from agent.capacity.qos.killers import Exposure, expose, kernel_order, kubelet_order
 from agent.capacity.qos.subjects import Scene, Subject
 from agent.common.quantity import GIB
+from agent.common.types import Json
 from agent.declared.pod_policy import with_policy
 from agent.declared.pods import is_managed, is_never_a_victim, service_name
 from agent.declared.resources import limit, pod_request, running_containers
@@ -36,6 +37,7 @@ class Standing:
     subject: Subject
     exposure: Exposure
     workload: Workload  # as the watchdog sees it
+    service: Json | None  # its InferenceService, if it has one and that was found
     is_managed: bool
     policy_notes: list[str]
     spared: str | None = None  # why the watchdog would never take it
@@ -64,20 +66,20 @@ def rank(scene: Scene, rules: Rules, node_bytes: int | None) -> list[Neighbours]
         standings = [_standing(subject, scene, rules, size) for subject in subjects]
         # Replicas that have no node yet may come to share one, so the floor is for real nodes only.
         alone = bool(node) and sum(standing.is_managed for standing in standings) < 2
-        for each in standings:
-            each.spared = _why_spared(each, rules.policy, alone)
-        _number(
-            "kubelet", (each for each in standings if not each.exposure.exempt), lambda s: kubelet_order(s.exposure)
-        )
-        _number("kernel", standings, lambda s: kernel_order(s.exposure))
-        _number("watchdog", (each for each in standings if not each.spared), lambda s: eviction_order(s.workload, HOST))
+        for standing in standings:
+            standing.spared = _why_spared(standing, rules.policy, alone)
+        not_exempt = [standing for standing in standings if not standing.exposure.exempt]
+        not_spared = [standing for standing in standings if not standing.spared]
+        _number("kubelet", not_exempt, lambda standing: kubelet_order(standing.exposure))
+        _number("kernel", standings, lambda standing: kernel_order(standing.exposure))
+        _number("watchdog", not_spared, lambda standing: eviction_order(standing.workload, HOST))
         result.append(Neighbours(node, size, not known, standings))
     return result
 
 
 def _room_for(subjects: list[Subject]) -> int:
     """A node larger than any one of them, so that having no limit is the worse case."""
-    specs = [each.pod["spec"] for each in subjects]
+    specs = [subject.pod["spec"] for subject in subjects]
     limits = (limit(holder, "memory") for spec in specs for holder in (spec, *running_containers(spec)))
     largest = max(*limits, *(pod_request(spec, "memory") for spec in specs))
     size = ASSUMED_NODE_BYTES
@@ -90,7 +92,7 @@ def _standing(subject: Subject, scene: Scene, rules: Rules, node_bytes: int) -> 
     pod, exposure = subject.pod, expose(subject, scene, node_bytes)
     started = pod.get("status", {}).get("startTime")
     workload = Workload(
-        key=f"{subject.namespace}/{subject.name}",
+        key=subject.title,
         name=service_name(pod) or subject.name,
         started_at=datetime.fromisoformat(started).timestamp() if started else 0.0,
         size=Size(exposure.usage_bytes),
@@ -101,7 +103,7 @@ def _standing(subject: Subject, scene: Scene, rules: Rules, node_bytes: int) -> 
     )
     # A manifest names its PriorityClass, and only the API server fills in the value.
     workload = replace(workload, pod_priority=exposure.priority or 0)
-    return Standing(subject, exposure, workload, is_managed(pod, rules.manage), notes)
+    return Standing(subject, exposure, workload, service, is_managed(pod, rules.manage), notes)
 
 
 def _why_spared(standing: Standing, policy: Policy, alone: bool) -> str | None:
@@ -121,6 +123,7 @@ def _why_spared(standing: Standing, policy: Policy, alone: bool) -> str | None:
 def _number(killer: str, standings: Iterable[Standing], order: Callable[[Standing], Any]) -> None:
     """Equals share a rank, since nothing says which of them would go."""
     place, before = 0, None
-    for index, (key, standing) in enumerate(sorted(((order(s), s) for s in standings), key=lambda pair: pair[0]), 1):
-        place = place if key == before else index
-        standing.ranks[killer], before = place, key
+    for index, standing in enumerate(sorted(standings, key=order), 1):
+        if order(standing) != before:
+            place, before = index, order(standing)
+        standing.ranks[killer] = place

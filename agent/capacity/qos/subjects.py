@@ -1,5 +1,6 @@
 """The pods and pod templates to judge, and what is known of their surroundings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from agent.common.types import Json
@@ -15,6 +16,12 @@ class Subject:
     name: str
     pod: Json  # a template is made to look like one of its pods
     controller: Json | None = None  # the kind and the metadata of the object that holds the template
+    # The rest is for custom kinds, whose pods an operator makes.
+    part: str = ""  # which of the object's pods this is, such as "leader"
+    needs_memory_request: bool = False  # it runs models, so asking for no memory is a finding
+    assumptions: tuple[str, ...] = ()  # what the operator is taken to add
+    set_in: Mapping[str, str] = field(default_factory=dict)  # where a container's resources are set, if not in itself
+    advice: Json = field(default_factory=dict)  # its `fix` and `changes`, if the kind has no requests and limits
 
     @property
     def node(self) -> str:
@@ -23,6 +30,10 @@ class Subject:
     @property
     def is_daemon(self) -> bool:
         return (controller_reference(self.pod) or {}).get("kind") == "DaemonSet"
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}" + (f" ({self.part})" if self.part else "")
 
 
 @dataclass(slots=True)
@@ -34,6 +45,7 @@ class Scene:
     priority_classes: dict[str, int] = field(default_factory=dict)  # "" is the global default
     node_bytes: dict[str, int] = field(default_factory=dict)
     usage_bytes: dict[Key, dict[str, int]] = field(default_factory=dict)  # by pod, then by container
+    unchecked: list[str] = field(default_factory=list)  # custom kinds in the files that showed no pod
 
 
 def key_of(resource: Json, namespace: str = "") -> Key:
