@@ -13,6 +13,7 @@ from agent.report.explain import SKIPS, explain_limit
 
 # The `state` of a claim.
 ROOM, WAITING, REFUSED = "room", "waiting", "refused"
+SETTLE_SECONDS = 5.0  # a victim's memory can come back after it has gone
 _PASSING = (None, Skip.IN_PROGRESS, Skip.STALE_DATA, Skip.API_ERROR, Skip.PDB_BLOCKED)
 
 
@@ -47,7 +48,14 @@ def _state(claim: Claim, answer: Answer | None, step: Step, policy: Policy) -> t
         own = (need for need in needs(snapshot, ledger, policy) if need.claim == claim)
         short = next(shortfall_bytes(need.limit, policy) for need in own if need.limit.name == answer.limit_name)
         lack, skip = f"it lacks {format_bytes(short)} {explain_limit(answer.limit_name)}", answer.choice.skip
-        return WAITING if skip in _PASSING else REFUSED, f"{lack}; {SKIPS[skip] if skip else 'room is being made'}"
+        is_settling = any(
+            block.room_for == answer.room_for and snapshot.at - block.at < policy.max_grace_period + SETTLE_SECONDS
+            for block in ledger.blocks
+        )
+        return (
+            WAITING if skip in _PASSING or is_settling else REFUSED,
+            f"{lack}; {SKIPS[skip] if skip else 'room is being made'}",
+        )
     if claim.claimant.expected_gpu_bytes and (doubt := _doubt_about_gpus(claim, snapshot.memory, policy)):
         return doubt
     return ROOM, "there is room"

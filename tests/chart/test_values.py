@@ -198,3 +198,16 @@ def test_the_pod_monitor_finds_the_agents_port():
     (port,) = pod["spec"]["containers"][0]["ports"]
     assert monitor["podMetricsEndpoints"][0]["port"] == port["name"]
     assert pod["metadata"]["annotations"]["prometheus.io/port"] == str(port["containerPort"])
+
+
+def test_the_backstop_gets_its_privileges_only_with_eviction_on():
+    def grants(*values):
+        spec = pod_spec(*(f"--set=metalAgent.{value}" for value in values))
+        (container,) = spec["containers"]
+        writable = [mount["name"] for mount in container["volumeMounts"][:2] if not mount["readOnly"]]
+        capabilities = container["securityContext"]["capabilities"].get("add")
+        return spec["securityContext"]["runAsUser"], capabilities, writable, spec.get("hostPID")
+
+    on = ("kernelBackstop=true", "evictionEnabled=true")
+    assert grants(*on) == (0, ["DAC_OVERRIDE", "SYS_RESOURCE"], ["proc", "cgroup"], None)
+    assert grants(on[0]) == grants(on[1]) == grants(*on, "dryRun=true") == (65532, None, [], None)

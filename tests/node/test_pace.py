@@ -1,0 +1,42 @@
+"""The pace of the loop, in virtual time. Critical begins at a tenth of 100 GiB."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.common.quantity import GIB, MIB
+from agent.node.pace import Pace
+from agent.policy.snapshot import HOST, Limit, Memory
+from agent.settings import Settings
+
+CRITICAL = 10 * GIB
+
+
+def run(available_at, seconds):
+    """The times of the glances and of the polls, up to the first poll that sees Critical."""
+    now, glances, polls = 0.0, [], []
+    pace = Pace(lambda: int(available_at(now)), Settings().policy())
+    while now < seconds and not (polls and available_at(polls[-1]) < CRITICAL):
+        glances.append(now)
+        if pace.is_poll_due(now):
+            polls.append(now)
+            pace.polled(Memory((Limit(HOST, 100 * GIB, int(available_at(now))),)), now)
+        now += pace.seconds_to_wait()
+    return glances, polls
+
+
+@given(st.integers(10, 8000), st.floats(0.3, 5), st.floats(0, 1))
+def test_a_steady_fall_is_seen_within_two_milliseconds_of_its_crossing(mib_per_second, duration, start):
+    rate = mib_per_second * MIB
+    _, polls = run(lambda now: CRITICAL + rate * min(duration, start + duration - now), 10)
+    assert 0 <= polls[-1] - (start + duration) <= 0.002
+
+
+@given(st.integers(1, 80_000), st.floats(0.01, 3))
+def test_any_jump_is_seen_within_a_tenth_of_a_second(headroom_mib, at):
+    _, polls = run(lambda now: CRITICAL + (headroom_mib * MIB if now < at else -MIB), 10)
+    assert 0 <= polls[-1] - at <= 0.1001
+
+
+def test_memory_that_stands_just_above_critical_costs_little():
+    glances, polls = run(lambda _: CRITICAL + MIB, 10)
+    assert (len(glances) <= 201, len(polls) <= 11) == (True, True)

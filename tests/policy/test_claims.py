@@ -1,0 +1,141 @@
+"""Room first. The node has 1000 bytes, and Critical begins below 100."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent.policy.gpu import Gpu
+from agent.policy.snapshot import HOST, Claim, ClaimStage, Limit, Memory
+from agent.policy.workload import Priority, Size
+from tests.policy.builders import Node, workload
+
+BATCH, LOW = workload("batch", 300, "batch"), workload("low", 300, "low")
+
+
+def claim(expected, priority="high", holds=0, name="prod", stage=ClaimStage.LOADING, **fields):
+    return Claim(workload(name, holds, priority, expected_bytes=expected, **fields), 0.0, stage)
+
+
+def on_gpus(*free):
+    gpus = (Gpu(index=index, vendor="nvidia", total_bytes=100, free_bytes=size) for index, size in enumerate(free))
+    return Memory((Limit(HOST, 1000, 900),), gpus=tuple(gpus))
+
+
+def on_gpu(name, size, priority, index=0):
+    return replace(workload(name, 1, priority), size=Size(1, gpu_bytes=((index, size),)))
+
+
+def test_the_claimant_counts_towards_the_floor_and_the_guard_and_the_level_stays_real():
+    node = Node()
+    eviction = node.step(BATCH, available=400, claims=(claim(500),)).eviction
+    assert (eviction.victim, eviction.trigger, eviction.room_for) == (BATCH, "expected", "prod")
+    assert node.state.pressure.title == "Normal"
+
+
+@pytest.mark.parametrize(("expected", "holds", "goes"), [(300, 0, False), (301, 0, True), (500, 200, False)])
+def test_only_the_part_not_yet_taken_counts(expected, holds, goes):
+    decision = Node().step(BATCH, LOW, available=400, claims=(claim(expected, holds=holds),))
+    assert bool(decision.eviction) == goes
+
+
+@pytest.mark.parametrize(
+    ("others", "expected", "settings", "skip"),
+    [
+        ((BATCH, LOW), 901, {}, "not_enough"),
+        ((BATCH, LOW), 10**15, {}, "not_enough"),
+        ((BATCH, LOW), 700, {"max_evictions": 1}, "not_enough"),
+        ((BATCH, replace(LOW, protected=True)), 700, {}, "not_enough"),
+        ((BATCH, replace(LOW, runtime="vllm")), 700, {}, "not_enough"),
+        ((BATCH, replace(LOW, unstoppable="not ours")), 700, {}, "not_enough"),
+        ((BATCH, workload("peer", 300, "high")), 700, {}, "not_enough"),
+        ((workload("peer", 600, "high"),), 400, {}, "not_enough"),
+        ((replace(BATCH, size=Size(60)),), 350, {}, "below_guard"),
+        ((BATCH, LOW), 700, {"dry_run": True}, "dry_run"),
+        ((BATCH, LOW), 700, {"eviction_enabled": False}, "disabled"),
+    ],
+)
+def test_nobody_goes(others, expected, settings, skip):
+    decision = Node(**settings).step(*others, available=400, claims=(claim(expected),))
+    assert (decision.skip, decision.attempts) == (skip, ())
+
+
+def test_a_lower_priority_class_gives_way():
+    plain = workload("plain", 600)
+    assert Node().step(plain, available=400, claims=(claim(500, "normal", pod_priority=9),)).eviction.victim == plain
+
+
+def test_victims_go_one_at_a_time_and_stay_away_until_the_room_is_taken():
+    node, claims = Node(recovery_period=0, respawn_policy="normal"), (claim(700),)
+    assert node.step(BATCH, LOW, available=400, claims=claims).eviction.victim == BATCH
+    assert node.step(BATCH, LOW, available=400, claims=claims, after=0.1).skip == "in_progress"
+    assert node.step(LOW, available=700, claims=claims, after=1, answer="accepted").eviction.victim == LOW
+    assert not node.step(available=1000, claims=claims, after=1, answer="accepted").trigger
+    assert [block.waiting_for for block in node.ledger.blocks] == ["expected"] * 2
+    node.step(available=1000, after=1)
+    assert not node.ledger.blocks
+
+
+def test_a_hopeless_claim_takes_no_room_from_another_and_a_sound_one_does():
+    modest = claim(200, name="modest")
+    assert not Node().step(BATCH, LOW, available=400, claims=(modest, claim(5000, "critical"))).eviction
+    eviction = Node().step(BATCH, LOW, available=400, claims=(modest, claim(200, "critical"))).eviction
+    assert eviction.room_for == "modest"
+
+
+def test_nobody_goes_for_one_that_is_blocked_has_no_known_size_or_has_been_granted():
+    node = Node()
+    node.evict(LOW, replace(BATCH, protected=True))
+    assert not node.step(BATCH, available=400, after=1, claims=(claim(500, "low", name="low"),)).trigger
+    assert not Node().step(BATCH, available=400, claims=(claim(500, holds=None),)).trigger
+    assert not Node().step(BATCH, available=400, claims=(claim(500, stage=ClaimStage.GRANTED),)).trigger
+
+
+@pytest.mark.parametrize(("stage", "seconds"), [(ClaimStage.LOADING, 1), (ClaimStage.ASKING, 10)])
+def test_the_victim_gets_its_time_only_if_the_claimant_waits(stage, seconds):
+    assert Node().step(BATCH, available=400, claims=(claim(500, stage=stage),)).eviction.grace_seconds == seconds
+
+
+def test_a_gpu_needs_no_thresholds_and_its_victim_waits_to_fit_there():
+    node, batch, claims = Node(recovery_period=0), on_gpu("batch", 60, "batch"), (claim(0, expected_gpu_bytes=50),)
+    assert not Node().step(batch, memory=on_gpus(50), claims=claims).trigger
+    assert node.step(batch, memory=on_gpus(40), claims=claims).eviction.limit == "gpu:0"
+    node.step(on_gpu("prod", 50, "high"), memory=on_gpus(50), after=1, answer="accepted")
+    assert [block.waiting_for for block in node.ledger.blocks] == ["room"]
+
+
+def test_of_several_gpus_room_is_made_only_on_one_that_is_known_to_be_used():
+    first, second = on_gpu("first", 60, "batch"), on_gpu("second", 60, "low", 1)
+    unplaced = claim(0, expected_gpu_bytes=50)
+    assert not Node().step(first, second, memory=on_gpus(40, 40), claims=(unplaced,)).trigger
+    shown = Claim(replace(on_gpu("prod", 1, "high", 1), expected_gpu_bytes=50), 0.0)
+    for placed in (shown, replace(unplaced, gpu=1)):
+        assert Node().step(first, second, memory=on_gpus(40, 40), claims=(placed,)).eviction.victim == second
+
+
+def test_a_claim_of_unified_memory_is_the_hosts():
+    memory = Memory((Limit(HOST, 1000, 400),), gpus=(Gpu(vendor="nvidia", is_unified=True),))
+    assert Node().step(BATCH, memory=memory, claims=(claim(200, expected_gpu_bytes=200),)).eviction.limit == HOST
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.tuples(st.sampled_from([5, 50, 150]), st.sampled_from(Priority), st.booleans()), max_size=6),
+    st.integers(1, 1200),
+    st.sampled_from(Priority),
+    st.integers(0, 4),
+)
+def test_whoever_goes_is_less_important_and_in_the_end_there_is_room(others, expected, priority, budget):
+    node, claims, victims = Node(max_evictions=budget), (claim(expected, priority),), []
+    running = [workload(f"w{n}", size, own, protected=safe) for n, (size, own, safe) in enumerate(others)]
+
+    def available():
+        return 1000 - sum(other.resident_bytes for other in running)
+
+    while eviction := node.step(*running, available=available(), claims=claims, after=1, answer="accepted").eviction:
+        victims.append(eviction.victim)
+        running.remove(eviction.victim)
+    assert all(victim.priority.rank < priority.rank and not victim.protected for victim in victims)
+    assert len(victims) <= budget
+    assert not victims or available() - expected >= 100
