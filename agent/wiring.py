@@ -27,6 +27,7 @@ from agent.node.host_memory import HostMemory
 from agent.node.pod_sizes import PodSizes
 from agent.node.processes import use_proc_root
 from agent.node.sampler import Sampler, Sizer
+from agent.node.wakeups import Wakeups
 from agent.policy.config import Mode
 from agent.policy.decide import State
 from agent.policy.ledger import Ledger
@@ -109,6 +110,7 @@ class Agent:
             interval=settings.memory_watchdog_interval,
             clock=self._clock,
         )
+        self._jobs.append(Wakeups(settings.proc_root, cgroups.kubepods, self._watchdog.step_now).job)
         self._jobs += [self._evictor.job, self._watchdog.job, *([self._state_file.job] if self._state_file else [])]
 
     @property

@@ -19,6 +19,7 @@ PARTS = {
     "models": "from a crossing to an unloaded model, and from a respawn's start to its end",
     "api_load": "requests and bytes, in a small cluster and a large one",
     "capacity": "the `capacity` and `qos` commands",
+    "replay": "`replay` of a record of 120 MiB",
     "cluster_status": "the `status` command across a cluster",
     "soak": "30 minutes of churn; runs only when it is named",
 }

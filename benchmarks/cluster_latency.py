@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from benchmarks import pods
 from benchmarks.audit import Audit, Request
-from benchmarks.figures import Row, note, spread
+from benchmarks.figures import Row, spread
 from benchmarks.lab import Lab
 from tests.rig.kernel import Kernel
 from tests.rig.waiting import until
@@ -53,7 +53,12 @@ def measure() -> list[Row]:
     title = f"Crossing to an accepted eviction, falling from Normal at {FALL_GIB_PER_SECOND} GiB/s"
     return [
         (title, spread(falls), "median 150 ms at most", statistics.median(falls) <= 0.15),
-        note(f"The same, when {ROOMY_GIB - CRITICAL_GIB:.0f} GiB of headroom go in one instant", spread(jumps)),
+        (
+            f"The same, when {ROOMY_GIB - CRITICAL_GIB:.0f} GiB of headroom go in one instant",
+            spread(jumps),
+            "median 150 ms at most",
+            statistics.median(jumps) <= 0.15,
+        ),
     ]
 
 

@@ -87,13 +87,14 @@ def measure() -> list[Row]:
 
     rows = [note("CPU of a plain psutil scan every 5 s", f"{peer_cpu:.2f}% of a core")]
     for each in (opted_in, served, calm_host):
-        cpu = each.cpu["Normal"]
+        cpu, share = each.cpu["Normal"], 0.15 if each is calm_host else 0.25
         result = f"{cpu:.2f}%, {cpu / peer_cpu:.2f} times the scan"
-        rows.append((f"CPU at Normal, {each.title}", result, "0.25 times at most", cpu <= 0.25 * peer_cpu))
+        rows.append((f"CPU at Normal, {each.title}", result, f"{share} times at most", cpu <= share * peer_cpu))
     for each in (opted_in, served, pressed_host):
         cpu = each.cpu["Critical"]
         rows.append((f"CPU while Critical, {each.title}", f"{cpu:.2f}%", "2% at most", cpu <= 2))
-    rows.append(note(f"CPU 20 MiB short of Critical, {opted_in.title}", f"{opted_in.cpu['Warning']:.2f}%"))
+    cpu = opted_in.cpu["Warning"]
+    rows.append((f"CPU 20 MiB short of Critical, {opted_in.title}", f"{cpu:.2f}%", "2% at most", cpu <= 2))
     for each in (opted_in, served):
         result = f"{resting[each.title]:.1f} MiB at Normal, peak {peaks[each.title]:.1f} MiB"
         rows.append((f"RSS, {each.title}", result, "64 MiB at most", peaks[each.title] <= 64))
@@ -108,7 +109,7 @@ def measure() -> list[Row]:
 
 def _growth(measure: str, before: float, after: float, unit: str) -> Row:
     result = f"{before:.3g}{unit} becomes {after:.3g}{unit}, {after / before:.1f} times"
-    return f"Ten times the pods and processes: {measure}", result, "10 times at most", after <= 10 * before
+    return f"Ten times the pods and processes: {measure}", result, "under 10 times", after < 10 * before
 
 
 def _fill(node: Node, count: int, services: bool = False) -> list[str]:

@@ -61,13 +61,13 @@ def _rows(approach: Approach, earlyoom: str | None) -> list[Row]:
             spoilt += 1
             assert spoilt <= approach.trials, "other programs move this machine's memory too much"
     exits, notices, rates = zip(*trials, strict=True)
-    title, target = f"Crossing to the victim's exit, {approach.title}", "median 0.5 times earlyoom's at most"
+    title, target = f"Crossing to the victim's exit, {approach.title}", "median 0.15 times earlyoom's at most"
     filled = note("The fill", f"median {statistics.median(rates) / GIB:.1f} GiB/s; {spoilt} spoilt trials repeated")
     if not earlyoom:
         return [(title, f"{spread(exits)}; not compared, as earlyoom is not installed", target, False), filled]
     ratio = statistics.median(exits) / statistics.median(notices)
     return [
-        (title, f"{spread(exits)}; {ratio:.2f} times", target, ratio <= 0.5),
+        (title, f"{spread(exits)}; {ratio:.2f} times", target, ratio <= 0.15),
         note("The same crossings, to earlyoom's notice", spread(notices)),
         filled,
     ]

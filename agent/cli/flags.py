@@ -3,7 +3,7 @@
 import argparse
 import difflib
 import os
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,29 +16,58 @@ from agent.common.quantity import MIB
 from agent.settings import ENV_PREFIX, SAFEGUARDS, TEXT_KEYS, Settings, by_field_name
 
 MAX_CONFIG_BYTES = MIB
+# The sections of `--help`. What none of them names is in the last.
+SECTIONS = {
+    "what everybody needs": (
+        "config dry_run eviction_enabled memory_pressure_warning memory_pressure_critical state_dir"
+    ),
+    "choosing a victim": (
+        "evictable_runtimes friendly_fire_guard max_evictions eviction_window max_grace_period respect_requests "
+        "recovery_period respawn_policy"
+    ),
+    "more ways to act, each off until asked for (`doctor` suggests those that would help)": (
+        "kernel_backstop evict_ahead evict_on_thrashing last_resort"
+    ),
+    "GPUs": "gpu gpu_memory_warning gpu_memory_critical enforce_gpu_limits",
+    "on a host": "discover supervisors",
+    "in a cluster": (
+        "node_name kubeconfig namespace manage priority_classes hold_namespace hold_image hold_ttl "
+        "hold_priority_class hold_owner history_config_maps"
+    ),
+    "reports": "on_event notify_url record_dir port bind_address log_level log_format",
+    "reading the node": "",
+}
 
 
-def add_settings(parser: argparse.ArgumentParser, only: Container[str] = Settings.model_fields) -> None:
-    for name, field in Settings.model_fields.items():
-        if name == "workloads" or name not in only:
-            continue
-        is_flag = field.annotation is bool
-        default = {True: "on", False: "off"}[field.default] if is_flag else field.default
-        parser.add_argument(
-            _flag(name),
-            action="append" if name == "manage" else "store",
-            default=argparse.SUPPRESS,
-            help=(f"{field.description} (default: {default})" if default else f"{field.description}").replace(
-                "%", "%%"
-            ),
-            metavar="BOOL" if is_flag else "VALUE",
-            nargs="?" if is_flag else None,
-            const="true" if is_flag else None,
-        )
-        if is_flag:
-            negation = "--no-" + _flag(name).removeprefix("--")
-            hidden = argparse.SUPPRESS
-            parser.add_argument(negation, dest=name, action="store_const", const="false", default=hidden, help=hidden)
+def add_settings(parser: argparse.ArgumentParser, only: Container[str] | None = None) -> None:
+    """All of them, in sections, or `only` some."""
+    left = [name for name in Settings.model_fields if name != "workloads" and (only is None or name in only)]
+    for title, names in SECTIONS.items() if only is None else ():
+        section = parser.add_argument_group(title)
+        for name in names.split() or list(left):
+            _add_setting(section.add_argument, name)
+            left.remove(name)
+    for name in left:
+        _add_setting(parser.add_argument, name)
+
+
+def _add_setting(add_argument: Callable[..., object], name: str) -> None:
+    field, hidden = Settings.model_fields[name], argparse.SUPPRESS
+    is_flag = field.annotation is bool
+    default = {True: "on", False: "off"}[field.default] if is_flag else field.default
+    meaning = f"{field.description} (default: {default})" if default else str(field.description)
+    add_argument(
+        _flag(name),
+        action="append" if name == "manage" else "store",
+        default=hidden,
+        help=meaning.replace("%", "%%"),
+        metavar="BOOL" if is_flag else "VALUE",
+        nargs="?" if is_flag else None,
+        const="true" if is_flag else None,
+    )
+    if is_flag:
+        negation = "--no-" + _flag(name).removeprefix("--")
+        add_argument(negation, dest=name, action="store_const", const="false", default=hidden, help=hidden)
 
 
 def load_settings(args: argparse.Namespace, defaults: dict[str, Any] | None = None) -> Settings:

@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="the size of a node that cannot be read (default: 64Gi, or more if a workload needs it)",
     )
-    add_settings(parser, only=("evictable_runtimes", "manage", "priority_classes"))
+    add_settings(parser, only=("evictable_runtimes", "manage", "priority_classes", "kernel_backstop"))
     parser.add_argument("--strict", action="store_true", help="exit with 1 if there is any finding")
     add_output_option(parser)
 

@@ -9,7 +9,7 @@ from agent.cli.options import add_output_option
 from agent.common.errors import UserError
 from agent.common.quantity import Threshold
 from agent.policy.config import Policy
-from agent.records.reading import read_record
+from agent.records.reading import Record
 from agent.records.replay import replay
 from agent.records.timeline import timeline
 from agent.screens.terminal import print_json
@@ -29,13 +29,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.plot and not find_spec("matplotlib"):
         raise UserError("--plot needs matplotlib: install it, or this package with its [plot] extra")
-    record = read_record(args.file)
+    record = Record(args.file)
     recorded = record.header.policy
-    result = replay(record, _with_given_settings(recorded, args))
+    steps = list(record.steps()) if args.plot else record.steps()  # only a picture needs them all at once
+    result = replay(record, steps, _with_given_settings(recorded, args))
     if args.plot:
         from agent.records.plot import plot
 
-        plot(result, args.plot)
+        plot(result, [step.snapshot for step in steps], args.plot)
     (print_json if args.output == "json" else show_timeline)(timeline(result))
     return int(result.policy == recorded and result.first_difference is not None)
 

@@ -21,6 +21,7 @@ STUCK_CHECKS = 300
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Each flag is also a variable, such as WATCHDOG_DRY_RUN, and a key in the file, such as dryRun."
+    parser.usage = "%(prog)s [SETTING ...]"
     add_settings(parser)
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from agent.common.errors import UserError
-from agent.doctor.any_rate import check_backstop, suggest_claims
+from agent.doctor.backstop import check_backstop
 from agent.doctor.finding import Finding, Verdict
 from agent.doctor.gpus import check_gpus
 from agent.doctor.machine import check_cgroups, check_folders, check_memory, check_port
+from agent.doctor.tips import suggest
 from agent.doctor.unmanaged import check_unmanaged
 from agent.doctor.workloads import check_workloads
 from agent.policy.config import Mode
@@ -53,4 +54,4 @@ def _check_view(agent: Agent, snapshot: Snapshot, settings: Settings) -> Iterato
     yield from check_gpus(gpus, settings.mode, settings.policy().defends_gpus)
     yield from check_workloads(snapshot, settings)
     yield from check_backstop(agent.processes(), settings) if settings.kernel_backstop else ()
-    yield from suggest_claims(snapshot, settings)
+    yield from suggest(snapshot, settings)

@@ -14,6 +14,7 @@ from agent.common.jobs import WHEN_WOKEN, Clock, Job, in_background
 from agent.host.scanner import Scanner
 from agent.host.signals import send
 from agent.host.trees import Tree
+from agent.node.wakeups import on_exit
 from agent.policy.forecast import is_out_of_time
 from agent.policy.snapshot import Memory
 
@@ -74,6 +75,7 @@ class Stopper:
             _send_all(others, signal.SIGTERM)
         with self._lock:
             self._stops[tree.workload.key] = stop
+        on_exit(tree.root.process.pid, self.job.wake)
         self.job.wake()
 
     def _ask(self, request: Request, stop: _Stop) -> None:

@@ -33,12 +33,12 @@ _MARKS = {
 }
 
 
-def plot(replay: Replay, path: str) -> None:
+def plot(replay: Replay, snapshots: Sequence[Snapshot], path: str) -> None:
     # A dollar sign in a name is not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
         try:
-            _Picture(replay).figure.savefig(path, dpi=130)
+            _Picture(replay, snapshots).figure.savefig(path, dpi=130)
         except OSError as error:
             raise UserError(f"cannot write {path}: {error.strerror}") from None
         except ValueError as error:  # an ending that names no format
@@ -46,9 +46,9 @@ def plot(replay: Replay, path: str) -> None:
 
 
 class _Picture:
-    def __init__(self, replay: Replay) -> None:
+    def __init__(self, replay: Replay, snapshots: Sequence[Snapshot]) -> None:
         self._replay = replay
-        self._snapshots = [step.snapshot for step in replay.record.steps]
+        self._snapshots = snapshots
         self._start = self._snapshots[0].at
         self._times = [snapshot.at - self._start for snapshot in self._snapshots]
         self._end = max(self._times[-1], 1) * 1.02
@@ -114,7 +114,7 @@ class _Picture:
         axes.set_ylabel(f"Available memory ({unit_name})")
 
     def _levels(self, axes: Axes) -> None:
-        levels = [moment.step.state.pressure.title for moment in self._replay.moments]
+        levels = [moment.level for moment in self._replay.moments]
         edges, first, named = [*self._times, self._end], 0, set()
         for level, run in groupby(levels):
             after = first + len(list(run))
@@ -130,13 +130,15 @@ class _Picture:
     def _decisions(self, panels: Sequence[Axes]) -> None:
         above = panels[0]
         marks = [
-            (moment.step.snapshot.at - self._start, change)
+            (moment.at - self._start, change)
             for moment in self._replay.moments
             for change in moment.changes
             if change.kind in _MARKS and change.skip != "in_progress"
         ]
         # In a crowd, the evictions keep their labels.
-        marks = sorted(sorted(marks, key=lambda mark: mark[1].kind != Kind.EVICTING)[:MAX_LABELS], key=lambda m: m[0])
+        marks = sorted(
+            sorted(marks, key=lambda mark: mark[1].kind != Kind.EVICTING)[:MAX_LABELS], key=lambda mark: mark[0]
+        )
         free = 0.0
         for at, change in marks:
             colour = _MARKS[change.kind][1]

@@ -1,14 +1,19 @@
 """Reads an incident record: a header line, then one line for each step."""
 
+import io
 import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
 
-from agent.common.documents import MAX_DEPTH, file_name, read_bytes
+from agent.common.documents import MAX_DEPTH, file_name
 from agent.common.errors import UserError
-from agent.common.quantity import MIB
+from agent.common.quantity import MIB, format_bytes
 from agent.formats.record import Header, decode_header, decode_step
 from agent.policy.decide import Step
 
@@ -16,6 +21,7 @@ from agent.policy.decide import Step
 MAX_READ_BYTES = 128 * MIB
 MAX_DAMAGED_LINES = 100
 _LAST_DATE_SECONDS = 2**37
+_HUGE_NUMBER = re.compile(r":\s*-?(?:\d{19}|[\d.]+[eE]\+?\d\d)")
 _ENUMS = {"format", "mode", "priority", "respawn_policy", "result", "skip", "stage", "trigger", "waiting_for"}
 
 
@@ -25,68 +31,94 @@ class DamagedLine:
     cause: str
 
 
-@dataclass(frozen=True, slots=True)
 class Record:
-    header: Header
-    steps: list[Step]
-    is_cut: bool  # its last line was incomplete
-    damaged: list[DamagedLine]  # other lines that could not be read, and are left out
+    """It is read as its steps are asked for, once, so that a large one takes little memory."""
 
-
-def read_record(path: str) -> Record:
-    content = read_bytes(path, MAX_READ_BYTES)
-    text = content.decode(json.detect_encoding(content), errors="replace")
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    steps: list[Step] = []
-    damaged: list[DamagedLine] = []
-    header = None
-    is_cut = False
-    for number, line in lines:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lines = _numbered_lines(path)
+        self.count = 0  # of the steps so far
+        self.started_at = self.ended_at = 0.0
+        self.is_cut = False  # its last line was incomplete
+        self.damaged: list[DamagedLine] = []  # other lines that could not be read, and are left out
+        number, line = next(self._lines, (0, ""))
+        if not line:
+            raise self._has_no_step()
         try:
-            entry = _decode(line, header)
+            self.header = decode_header(json.loads(line, object_hook=_tidy))
         except (ValueError, RecursionError) as error:
-            if not header:
-                raise _refusal(path, number, _cause(error)) from None
-            is_cut = isinstance(error, json.JSONDecodeError) and number == lines[-1][0]
-            if not is_cut:
-                damaged.append(DamagedLine(number, _cause(error)))
-            if len(damaged) > MAX_DAMAGED_LINES:
-                break
-            continue
-        if conflict := _conflict(entry, header, steps):
-            raise _refusal(path, number, conflict)
-        if isinstance(entry, Header):
-            header = entry
-        else:
-            steps.append(entry)
-    if len(damaged) > MAX_DAMAGED_LINES:
-        cause = f"{damaged[0].cause} (more than {MAX_DAMAGED_LINES} lines cannot be read)"
-        raise _refusal(path, damaged[0].number, cause)
-    if damaged and not steps:
-        raise _refusal(path, damaged[0].number, damaged[0].cause)
-    if not header or not steps:
-        raise UserError(f"{file_name(path)}: holds no complete step of an incident record")
-    return Record(header, steps, is_cut, damaged)
+            raise _refusal(path, number, _cause(error)) from None
+
+    def steps(self) -> Iterator[Step]:
+        for number, entry in self._entries():
+            # Lines that are whole and do not belong together come of joining the wrong files.
+            if isinstance(entry, Header):
+                if entry != self.header:
+                    cause = "a record of another node or with other settings begins here; replay it apart"
+                    raise _refusal(self._path, number, cause)
+            elif entry.snapshot.at < self.ended_at:
+                raise _refusal(self._path, number, "snapshot.at is earlier than that of the step before it")
+            else:
+                self.started_at = self.started_at if self.count else entry.snapshot.at
+                self.ended_at = entry.snapshot.at
+                self.count += 1
+                yield entry
+        if self.damaged and not self.count:
+            raise _refusal(self._path, self.damaged[0].number, self.damaged[0].cause)
+        if not self.count:
+            raise self._has_no_step()
+
+    def _entries(self) -> Iterator[tuple[int, Header | Step]]:
+        ends_in_broken_json = False
+        for number, line in self._lines:
+            ends_in_broken_json = False
+            try:
+                yield number, _decode(line, self.header)
+            except (ValueError, RecursionError) as error:
+                ends_in_broken_json = isinstance(error, json.JSONDecodeError)
+                self.damaged.append(DamagedLine(number, _cause(error)))
+            if len(self.damaged) > MAX_DAMAGED_LINES:
+                cause = f"{self.damaged[0].cause} (more than {MAX_DAMAGED_LINES} lines cannot be read)"
+                raise _refusal(self._path, self.damaged[0].number, cause)
+        if ends_in_broken_json:
+            self.is_cut = True
+            self.damaged.pop()
+
+    def _has_no_step(self) -> UserError:
+        return UserError(f"{file_name(self._path)}: holds no complete step of an incident record")
 
 
-def _decode(line: str, header: Header | None) -> Header | Step:
-    document = json.loads(line, object_hook=_tidy)
-    if not header or (isinstance(document, dict) and "format" in document):
+def _numbered_lines(path: str) -> Iterator[tuple[int, str]]:
+    """All but the blank ones."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace", newline="\n")
+            left, number = MAX_READ_BYTES, 0
+            while line := text.readline(left + 1):
+                left, number = left - len(line), number + 1
+                if left < 0:
+                    raise UserError(f"{file_name(path)}: larger than the size limit of {format_bytes(MAX_READ_BYTES)}")
+                if not line.isspace():
+                    yield number, line
+    except OSError as error:
+        raise UserError(f"cannot read {file_name(path)}: {error.strerror}") from None
+
+
+def _decode(line: str, header: Header) -> Header | Step:
+    """Tidying takes a third of the time, and a line as the agent wrote it needs none."""
+    if not _HUGE_NUMBER.search(line):
+        with suppress(ValueError):
+            return _entry(json.loads(line), header)
+    return _entry(json.loads(line, object_hook=_tidy), header)
+
+
+def _entry(document: Any, header: Header) -> Header | Step:
+    if isinstance(document, dict) and "format" in document:
         return decode_header(document)
     step = decode_step(document, header)
     if not 0 <= step.snapshot.at < _LAST_DATE_SECONDS:
         raise UserError("snapshot.at is not a time in seconds")
     return step
-
-
-def _conflict(entry: Header | Step, header: Header | None, steps: list[Step]) -> str | None:
-    """Why a line that is whole cannot follow those before it. That comes of joining the wrong files."""
-    if isinstance(entry, Header):
-        if header and entry != header:
-            return "a record of another node or with other settings begins here; replay it apart"
-    elif steps and entry.snapshot.at < steps[-1].snapshot.at:
-        return "snapshot.at is earlier than that of the step before it"
-    return None
 
 
 def _refusal(path: str, line_number: int, cause: str) -> UserError:

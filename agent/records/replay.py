@@ -1,10 +1,12 @@
 """Runs a record through the rules again, and finds where they answer otherwise."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from agent.common.quantity import format_seconds
 from agent.policy.config import Policy
 from agent.policy.decide import Step, decide
+from agent.policy.level import deciding_limit
 from agent.policy.reasons import Skip
 from agent.policy.usage import with_gpu_limits
 from agent.records.reading import Record
@@ -14,7 +16,9 @@ from agent.report.explain import SKIPS
 
 @dataclass(frozen=True, slots=True)
 class Moment:
-    step: Step
+    at: float
+    level: str
+    available_bytes: int | None  # under the limit that sets the level
     changes: list[Change]
     follows_gap: bool  # steps before it were lost
 
@@ -34,23 +38,28 @@ class Replay:
     parting: Difference | None = None  # the first other action. Memory would have gone otherwise, so the replay ends
 
 
-def replay(record: Record, policy: Policy) -> Replay:
+def replay(record: Record, steps: Iterable[Step], policy: Policy) -> Replay:
+    """`steps` are the record's. All are read, also those after the replay has ended."""
     result = Replay(record, policy)
     previous: Step | None = None
-    state = expected = record.steps[0].before
-    for recorded in record.steps:
+    state = expected = None
+    for recorded in steps:
+        if result.parting:
+            continue
         # The state is the replay's own. Only across lost steps does it have to be taken from the record.
-        follows_gap = recorded.before != expected
-        before = recorded.before if follows_gap else state
+        follows_gap = expected is not None and recorded.before != expected
+        before = recorded.before if follows_gap or not state else state
         snapshot = replace(recorded.snapshot, memory=with_gpu_limits(recorded.snapshot.memory, policy))
         state, decision = decide(before, snapshot, recorded.outcomes, policy)
         step = replace(recorded, snapshot=snapshot, before=before, state=state, decision=decision)
-        result.moments.append(Moment(step, changes(previous, step, policy), follows_gap))
+        limit = deciding_limit(state.pressure, snapshot.memory, policy)
+        available_bytes = limit.available_bytes if limit else None
+        news = changes(previous, step, policy)
+        result.moments.append(Moment(snapshot.at, state.pressure.title, available_bytes, news, follows_gap))
         if not result.first_difference and _answer(step) != _answer(recorded):
             result.first_difference = Difference(recorded, step)
         if _action(step) != _action(recorded):
             result.parting = Difference(recorded, step)
-            break
         previous, expected = step, recorded.state
     return result
 

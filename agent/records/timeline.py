@@ -5,7 +5,6 @@ from dataclasses import fields
 
 from agent.common.types import Json
 from agent.policy.config import Policy
-from agent.policy.level import deciding_limit
 from agent.records.replay import Difference, Moment, Replay, describe
 
 GAP = "gap"
@@ -21,9 +20,9 @@ def timeline(replay: Replay) -> Json:
         "node": record.header.node,
         "mode": record.header.policy.mode,
         "agent_version": record.header.agent_version,
-        "started_at": record.steps[0].snapshot.at,
-        "ended_at": record.steps[-1].snapshot.at,
-        "steps": len(record.steps),
+        "started_at": record.started_at,
+        "ended_at": record.ended_at,
+        "steps": record.count,
         "replayed_steps": len(replay.moments),
         "cut_off": record.is_cut,
         "damaged_lines": [{"line": line.number, "cause": line.cause} for line in record.damaged],
@@ -33,7 +32,7 @@ def timeline(replay: Replay) -> Json:
             for name, (was, now) in settings.items()
             if was != now
         },
-        "events": [event for moment in replay.moments for event in _events(moment, replay.policy)],
+        "events": [event for moment in replay.moments for event in _events(moment)],
         "first_difference": _difference(replay.first_difference),
         "first_other_action": _difference(replay.parting),
     }
@@ -45,10 +44,8 @@ def _setting(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _events(moment: Moment, policy: Policy) -> Iterator[Json]:
-    snapshot = moment.step.snapshot
-    limit = deciding_limit(moment.step.state.pressure, snapshot.memory, policy)
-    when = {"at": snapshot.at, "available_bytes": limit and limit.available_bytes}
+def _events(moment: Moment) -> Iterator[Json]:
+    when = {"at": moment.at, "available_bytes": moment.available_bytes}
     if moment.follows_gap:
         yield when | {"event": GAP, "message": "steps before this one are missing", "reason": None, "workload": None}
     for change in moment.changes:

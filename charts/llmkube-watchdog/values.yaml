@@ -1,5 +1,5 @@
 image:
-  # No image is published: build the Dockerfile and push it to a registry of yours. See docs/install.md.
+  # No image is published: `make publish` pushes one to a registry of yours. See docs/install.md.
   repository: llmkube-watchdog
   # Empty means the chart's appVersion.
   tag: ""

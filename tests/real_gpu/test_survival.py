@@ -12,6 +12,7 @@ import psutil
 import pynvml
 import pytest
 
+from tests.rig.command import command
 from tests.rig.waiting import until
 
 MIB_PER_SECOND = 2048
@@ -31,20 +32,27 @@ def card_mib():
 
 
 @pytest.fixture
-def models(card_mib):
-    hogs = {}
-    for name, start, end in (("batch", BATCH, BATCH), ("prod", PROD_START, PROD_END)):
-        sizes = (round(start * card_mib), round(end * card_mib), MIB_PER_SECOND)
-        argv = [sys.executable, str(Path(__file__).with_name("hog.py")), secrets.token_hex(8), *map(str, sizes)]
+def start_hog(card_mib):
+    hogs = []
+
+    def start(start_share, end_share, name=None):
+        sizes = (round(start_share * card_mib), round(end_share * card_mib), MIB_PER_SECOND)
+        argv = [sys.executable, str(Path(__file__).with_name("hog.py")), name or secrets.token_hex(8), *map(str, sizes)]
         env = os.environ | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as NVML numbers them
-        hogs[name] = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env)
-    try:
-        assert [hog.stdout.readline() for hog in hogs.values()] == ["loaded\n"] * 2
-        yield hogs
-    finally:
-        for hog in hogs.values():
-            hog.kill()
-            hog.communicate()
+        hogs.append(subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env))
+        return hogs[-1]
+
+    yield start
+    for hog in hogs:
+        hog.kill()
+        hog.communicate()
+
+
+@pytest.fixture
+def models(start_hog):
+    hogs = {"batch": start_hog(BATCH, BATCH), "prod": start_hog(PROD_START, PROD_END)}
+    assert [hog.stdout.readline() for hog in hogs.values()] == ["loaded\n"] * 2
+    return hogs
 
 
 def grow(prod):
@@ -69,3 +77,21 @@ def test_with_the_agent_prod_survives(models, start_agent, tmp_path, run):
     print(f"The agent's RSS: {psutil.Process(agent.process.pid).memory_info().rss >> 20} MiB")
     assert grow(models["prod"]) == "grown"
     assert models["batch"].wait(30) == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("run", range(5))
+def test_prod_allocates_at_once_after_make_room(start_hog, card_mib, start_agent, tmp_path, run):
+    batch, name = start_hog(BATCH, BATCH), secrets.token_hex(8)
+    assert batch.stdout.readline() == "loaded\n"
+    assert start_hog(PROD_END, PROD_END).communicate(timeout=60)[0] == "out of memory\n"
+    expected = f"{round(PROD_END * card_mib)}Mi"
+    entries = [
+        {"name": "batch", "match": {"cmdline": batch.args[2]}, "priority": "batch"},
+        {"name": "prod", "match": {"cmdline": name}, "priority": "critical", "expectedGpuMemory": expected},
+    ]
+    (tmp_path / "config.yaml").write_text(json.dumps({"workloads": entries}))
+    agent = start_agent(f"--config={tmp_path}/config.yaml", "--eviction-enabled", "--memory-watchdog-interval=5s")
+    until(lambda: agent.metric("workload_gpu_bytes", name="batch"))
+    assert command("make-room", "prod", "--gpu=0", f"--port={agent.port}").returncode == 0
+    assert start_hog(PROD_END, PROD_END, name).stdout.readline() == "loaded\n"
+    assert batch.wait(30) == -signal.SIGTERM

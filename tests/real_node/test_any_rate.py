@@ -127,6 +127,18 @@ def test_a_new_pod_maps_too_much(node, watchdog, record, attempt):
     )
 
 
+def test_a_kill_by_the_kernel_wakes_the_agent(node, watchdog):
+    """Memory stays Normal, and the next tick is an hour away."""
+    node.use_kubelet()
+    watchdog.uninstall()
+    Scenario().start()
+    watchdog.install(**BACKSTOP, memoryWatchdogInterval="1h", memoryPressureWarning="11%")
+    until("the backstop", lambda: adjustment(node, "batch") == 1000)
+    node.sh("echo f >/proc/sysrq-trigger")
+    until("batch's replacement to be held", BATCH.is_held)
+    assert ["the kernel has killed it" in line["message"] for line in watchdog.events("evicted")] == [True]
+
+
 def test_the_old_values_come_back_when_the_agent_goes(node, watchdog):
     start(Scenario(), node, watchdog)
     assert watchdog.events("started")[0]["pinned"]

@@ -7,14 +7,14 @@ import signal
 
 from agent.policy.decide import decide
 from agent.records.folder import MAX_FILE_BYTES, MAX_FILES, MAX_FOLDER_BYTES
-from agent.records.reading import read_record
+from agent.records.reading import Record
 from tests.rig.command import command
 from tests.rig.host import CRITICAL, NORMAL, WARNING
 from tests.rig.waiting import until
 
 
 def levels(file):
-    return [step.state.pressure.title for step in read_record(str(file)).steps]
+    return [step.state.pressure.title for step in Record(str(file)).steps()]
 
 
 def episode(host, agent, available=WARNING):
@@ -48,9 +48,10 @@ def test_the_recorded_settings_reproduce_every_decision(host, start_agent, tmp_p
     agent.stop()
 
     (file,) = (tmp_path / "records").iterdir()
-    record = read_record(str(file))
-    state = record.steps[0].before
-    for step in record.steps:
+    record = Record(str(file))
+    steps = list(record.steps())
+    state = steps[0].before
+    for step in steps:
         state, decision = decide(state, step.snapshot, step.outcomes, record.header.policy)
         assert (state, decision) == (step.state, step.decision)
     assert levels(file)[0] == levels(file)[-1] == "Normal"
@@ -72,7 +73,7 @@ def test_each_episode_has_a_file_and_an_unknown_reading_begins_one(host, start_a
     first, second = sorted((tmp_path / "records").iterdir())
     assert set(levels(first)) == {"Normal", "Warning"}
     assert levels(second)[-1] == "Unknown"
-    assert read_record(str(first)).steps[-1].snapshot.workloads[0].name == os.fsdecode(b"caf\xe9")
+    assert list(Record(str(first)).steps())[-1].snapshot.workloads[0].name == os.fsdecode(b"caf\xe9")
 
 
 def test_the_oldest_records_make_room_and_other_files_stay(host, start_agent, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.records.reading import MAX_READ_BYTES, read_record
+from agent.records.reading import MAX_READ_BYTES, Record
 from tests.rig.command import command, refusal
 
 SAMPLE = Path(__file__).parents[1] / "formats/record-v1.jsonl"
@@ -100,7 +100,8 @@ def test_a_damaged_line_is_left_out_with_a_note_and_the_rest_replays(damage, cau
 )
 def test_a_record_as_people_save_it_gives_the_clean_result(content, tmp_path):
     (tmp_path / "record").write_bytes(content)
-    assert read_record(str(tmp_path / "record")) == read_record(str(SAMPLE))
+    saved, sample = Record(str(tmp_path / "record")), Record(str(SAMPLE))
+    assert (saved.header, list(saved.steps()), saved.damaged) == (sample.header, list(sample.steps()), [])
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,8 @@ class AgentProcess:
                 **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._kernel),
                 "agent.common.jobs.random": random,
                 "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
+                "agent.wiring.Wakeups": lambda *_: SimpleNamespace(job=Job("kernel wake-ups", lambda: WHEN_WOKEN)),
+                "agent.host.stopper.on_exit": lambda *_: None,
                 "agent.wiring.version": str,
                 "agent.wiring.use_proc_root": str,
                 "agent.history.kills._VMSTAT": SimpleNamespace(read=lambda _: None),

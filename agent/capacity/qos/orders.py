@@ -11,10 +11,11 @@ from agent.capacity.qos.subjects import Scene, Subject
 from agent.common.quantity import GIB
 from agent.common.types import Json
 from agent.declared.pod_policy import with_policy
-from agent.declared.pods import is_managed, is_never_a_victim, service_name
+from agent.declared.pods import AGENT_LABEL, is_managed, is_never_a_victim, labels, service_name
 from agent.declared.resources import limit, pod_request, running_containers
 from agent.declared.selectors import Selector
 from agent.declared.stacks import restarts_as_a_group
+from agent.policy.backstop import adjustment_for
 from agent.policy.config import Policy
 from agent.policy.selector import eviction_order, has_evictable_runtime
 from agent.policy.snapshot import HOST
@@ -71,10 +72,31 @@ def rank(scene: Scene, rules: Rules, node_bytes: int | None) -> list[Neighbours]
         not_exempt = [standing for standing in standings if not standing.exposure.exempt]
         not_spared = [standing for standing in standings if not standing.spared]
         _number("kubelet", not_exempt, lambda standing: kubelet_order(standing.exposure))
-        _number("kernel", standings, lambda standing: kernel_order(standing.exposure))
         _number("watchdog", not_spared, lambda standing: eviction_order(standing.workload, HOST))
+        if not_spared and (rules.policy.kernel_backstop or _runs_the_backstop(subjects)):
+            _apply_backstop(standings)
+        _number("kernel", standings, lambda standing: kernel_order(standing.exposure))
         result.append(Neighbours(node, size, not known, standings))
     return result
+
+
+def _runs_the_backstop(subjects: list[Subject]) -> bool:
+    """Whether one of them is an agent's pod that has the backstop on, and may act."""
+    for subject in subjects:
+        if AGENT_LABEL in labels(subject.pod).items():
+            variables = subject.pod["spec"]["containers"][0].get("env") or ()
+            on = {variable.get("name") for variable in variables if variable.get("value") == "true"}
+            return {"WATCHDOG_KERNEL_BACKSTOP", "WATCHDOG_EVICTION_ENABLED"} <= on and "WATCHDOG_DRY_RUN" not in on
+    return False
+
+
+def _apply_backstop(standings: list[Standing]) -> None:
+    for standing in standings:
+        if standing.is_managed:
+            before = standing.exposure
+            adjustment = adjustment_for(before.oom_score_adj, standing.ranks.get("watchdog") == 1)
+            score = before.oom_score - before.oom_score_adj + adjustment
+            standing.exposure = replace(before, oom_score_adj=adjustment, oom_score=score)
 
 
 def _room_for(subjects: list[Subject]) -> int:
