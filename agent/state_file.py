@@ -1,6 +1,5 @@
 """Keeps blocks and eviction history across restarts."""
 
-import os
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ import structlog
 
 from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
+from agent.common.state_dir import UNDECODABLE, cannot_read, set_aside, write_whole
 from agent.formats.state import decode_state, encode_state
 from agent.policy.decide import Step
 from agent.policy.handover import inherit
@@ -27,8 +27,8 @@ def read_ledger(folder: str | Path) -> Ledger:
         return decode_state(path.read_bytes())
     except FileNotFoundError:
         return Ledger()
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UserError(f"cannot read {path} ({' '.join(str(error).split())[:200]})") from None
+    except UNDECODABLE as error:
+        raise UserError(cannot_read(path, error)) from None
 
 
 class StateFile:
@@ -47,7 +47,7 @@ class StateFile:
         try:
             self._wanted = self._written = read_ledger(self._path.parent)
         except UserError as error:
-            log.error("state_unreadable", message=f"{error}, so starting without it{self._set_aside(now)}")
+            log.error("state_unreadable", message=f"{error}, so starting without it{set_aside(self._path)}")
         return inherit(self._written, now)
 
     def follow(self, step: Step) -> None:
@@ -63,20 +63,8 @@ class StateFile:
     def _write(self) -> float:
         wanted = self._wanted
         if wanted != self._written:
-            partial = self._path.with_suffix(f".{os.getpid()}.tmp")
-            try:
-                # No fsync: it can take seconds under pressure, and a file that a power cut spoils is survived.
-                partial.write_text(encode_state(wanted))
-                partial.replace(self._path)
-            except OSError as error:
-                raise UserError(f"cannot write {self._path}: {error.strerror}") from None
+            write_whole(self._path, encode_state(wanted))
             with self._progress:
                 self._written = wanted
                 self._progress.notify_all()
         return WHEN_WOKEN
-
-    def _set_aside(self, now: float) -> str:
-        try:
-            return f"; it is kept as {self._path.rename(self._path.with_suffix(f'.unreadable-{now:.0f}'))}"
-        except OSError:
-            return ""

@@ -1,15 +1,13 @@
 """Keeps `oom_score_adj` such that the kernel's first choice is the agent's, and puts the old values back."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import structlog
 
 from agent.backstop.scores import read_score, write_adjustment
-from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.state_dir import UNDECODABLE, cannot_read, set_aside, write_whole
 from agent.common.types import Json
 from agent.formats.adjustments import Adjustment, decode_adjustments, encode_adjustments
 from agent.policy.backstop import adjustment_for
@@ -86,7 +84,9 @@ class Adjuster:
             changed |= {key: change} if change else {}
         if failure and failure != self.failure:
             log.error("backstop_failed", message=failure)
-        self._changed, self._applied_first, self.failure = changed, first, failure
+        self._changed = changed
+        self._applied_first = first
+        self.failure = failure
         self._save()
         return POLL_SECONDS
 
@@ -109,21 +109,12 @@ class Adjuster:
             return {}
         try:
             return decode_adjustments(self._path.read_bytes())
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            kept = f"{self._path}.unreadable-{time.time():.0f}"
-            with suppress(OSError):
-                self._path.rename(kept)
-            cause = " ".join(str(error).split())[:200]
-            log.error("state_unreadable", message=f"cannot read {self._path} ({cause}); {kept} has the old values")
+        except UNDECODABLE as error:
+            message = f"{cannot_read(self._path, error)}, so its old values do not come back{set_aside(self._path)}"
+            log.error("state_unreadable", message=message)
             return {}
 
     def _save(self) -> None:
-        changed = self._changed
-        if self._path and changed != self._saved:
-            try:
-                partial = self._path.with_suffix(".tmp")
-                partial.write_text(encode_adjustments(changed))
-                partial.replace(self._path)
-            except OSError as error:
-                raise UserError(f"cannot write {self._path}: {error.strerror}") from None
-            self._saved = changed
+        if self._path and self._changed != self._saved:
+            write_whole(self._path, encode_adjustments(self._changed))
+            self._saved = self._changed

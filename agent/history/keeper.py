@@ -1,6 +1,5 @@
 """Keeps the journal, and in a cluster the eviction budget, somewhere that outlasts the agent."""
 
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -9,6 +8,7 @@ import structlog
 
 from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
+from agent.common.state_dir import aside_of, write_whole
 from agent.formats.history import StoredHistory, decode_history, encode_history
 from agent.formats.ledger import StoredEviction
 from agent.history.journal import Journal, KillSource, bounded
@@ -51,18 +51,10 @@ class FileStore:
             raise UserError(f"cannot read {self._path}: {error.strerror}") from None
 
     def save(self, content: str) -> None:
-        self._write(self._path, content)
+        write_whole(self._path, content)
 
     def set_aside(self, content: str) -> None:
-        self._write(self._path.with_suffix(f".unreadable-{time.time():.0f}"), content)
-
-    def _write(self, path: Path, content: str) -> None:
-        try:
-            partial = self._path.with_suffix(".tmp")
-            partial.write_text(content)
-            partial.replace(path)
-        except OSError as error:
-            raise UserError(f"cannot write {path}: {error.strerror}") from None
+        write_whole(aside_of(self._path), content)
 
 
 class Keeper:

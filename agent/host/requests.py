@@ -63,7 +63,7 @@ class Requests:
             known = {digest(entry.id): entry.id for entry in ledger.entries}
             # A request stays as long as its eviction does, in case the agent dies before it has saved its state.
             for name in names - known.keys():
-                if not name.lstrip(".").startswith(ROOM_PREFIX):
+                if not name.startswith(ROOM_PREFIX):
                     (folder / name).unlink()
             rooms = read_requests(
                 (folder / name for name in sorted(names) if name.startswith(ROOM_PREFIX)), time.time()

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from agent.common.errors import UserError
+from agent.common.state_dir import write_whole
 from agent.common.text import digest
 from agent.formats.codec import validate
 from agent.host.entries import Entry
@@ -30,14 +31,10 @@ class RoomRequest:
 
 
 def leave_request(folder: Path, request: RoomRequest) -> None:
-    partial = folder / f".{request.path(folder).name}"
     try:
-        partial.write_text(json.dumps(asdict(request)))
-        partial.replace(request.path(folder))
-    except OSError as error:
-        raise UserError(
-            f"cannot write to {folder}: {error.strerror}; run this on the agent's host, as its user or as root"
-        ) from None
+        write_whole(request.path(folder), json.dumps(asdict(request)))
+    except UserError as error:
+        raise UserError(f"{error}; run this on the agent's host, as its user or as root") from None
 
 
 def read_requests(paths: Iterable[Path], now: float) -> list[RoomRequest]:

@@ -44,7 +44,8 @@ class Pace:
 
     def polled(self, memory: Memory, now: float) -> None:
         """Follows a glance, so that what falls between the two counts twice and never not at all."""
-        self._available_at_poll, self._polled_at = self._available, now
+        self._available_at_poll = self._available
+        self._polled_at = now
         self._headroom = headroom_bytes(memory, self._policy)
         self._moved_bytes = MOVED_SHARE * min((limit.total_bytes for limit in memory.limits), default=math.inf)
 

@@ -1,10 +1,9 @@
 """Starts what the agent has stopped, once its block has lifted. Nothing else is ever started."""
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import structlog
@@ -12,6 +11,7 @@ import structlog
 from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
 from agent.common.programs import run_program
+from agent.common.state_dir import UNDECODABLE, cannot_read, set_aside, write_whole
 from agent.formats.starts import StoredStart, decode_starts, encode_starts
 from agent.host.entries import Entry
 from agent.host.supervisors.registry import SUPERVISORS
@@ -120,25 +120,19 @@ class Starts:
         return ""
 
     def _load(self) -> list[StoredStart]:
+        if not self._path:
+            return []
         try:
-            return decode_starts(self._path.read_bytes()) if self._path and self._path.exists() else []
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            kept = f"{self._path}.unreadable-{time.time():.0f}"
-            with suppress(OSError):
-                Path(str(self._path)).rename(kept)
-            cause = " ".join(str(error).split())[:200]
-            log.error(
-                "state_unreadable", message=f"cannot read {self._path} ({cause}); start what {kept} lists by hand"
-            )
+            return decode_starts(self._path.read_bytes()) if self._path.exists() else []
+        except UNDECODABLE as error:
+            message = f"{cannot_read(self._path, error)}, so start what it lists by hand{set_aside(self._path)}"
+            log.error("state_unreadable", message=message)
             return []
 
     def _save(self) -> None:
         if not self._path:
             return
         try:
-            partial = self._path.with_suffix(".tmp")
-            partial.write_text(encode_starts(list(self._owed.values())))
-            partial.replace(self._path)
-        except OSError as error:
-            message = f"cannot write {self._path}: {error.strerror}; a restart would forget what has to be started"
-            log.error("state_unwritable", message=message)
+            write_whole(self._path, encode_starts(list(self._owed.values())))
+        except UserError as error:
+            log.error("state_unwritable", message=f"{error}; a restart would forget what has to be started")
