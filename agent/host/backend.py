@@ -30,8 +30,8 @@ from agent.policy.workload import Role, Size, Workload
 
 # While memory is short, a scan takes no more than half a percent of a core.
 ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
-# The longest that a decision waits for the scan of a server that has just started.
-BIRTH_SCAN_SECONDS = 0.2
+# The longest that a step waits for the scan of a server that has just started, and that the steps then hold fire.
+BIRTH_SCAN_SECONDS, BIRTH_PATIENCE_SECONDS = 0.2, 3.0
 
 
 class HostBackend:
@@ -72,6 +72,7 @@ class HostBackend:
         self.catalog = self._scanner.catalog
         self._births = Births(self._scanner, self._scan_job.wake, clock)
         self._births_scanned = 0
+        self._behind_since: float | None = None
         self._sizes = TreeSizes(proc_root)
         self._stopper = Stopper(self._scanner, memory, on_change, clock)
         self._supervision = Supervision(uses_supervisors, starts)
@@ -109,7 +110,7 @@ class HostBackend:
         self._warnings.job.turn()
 
     def inventory(self) -> Inventory:
-        self._catch_up()
+        stale = self._catch_up()
         stopping = self._stopper.stopping()
         leaving = {pid for tree in stopping for pid in tree.pids}
         running = [tree for tree in self.trees if tree.root.process.pid not in leaving and self._runs(tree)]
@@ -117,6 +118,7 @@ class HostBackend:
         trees = self._offered.values()
         return Inventory(
             workloads=tuple(tree.workload for tree in trees),
+            stale=stale,
             notes=(*near_misses(running), *unnamed_models(running, self.catalog), *self._warnings.about(running)),
             entries=count_matches(self._entries, trees, self.catalog),
             claims=self._rooms.of(self._requests.rooms, running),
@@ -163,13 +165,22 @@ class HostBackend:
             self._is_alert = is_alert
             self._scan_job.wake()
 
-    def _catch_up(self) -> None:
-        """A server that has just started is the likely cause of a shortage, and another must not be taken for it."""
+    def _catch_up(self) -> str:
+        """A server that has just started is the likely cause of a shortage, and another must not be taken for it.
+
+        Returns why the workloads cannot be trusted, if they cannot.
+        """
         now = reading(self._memory(), self._policy)
         if self._is_looking and (self._ledger.blocks or self._requests.rooms or (now and now[0] > Level.NORMAL)):
             self._births.look()
         if self._births_scanned < self._births.count:
             self._scan_job.wait_for_turn(BIRTH_SCAN_SECONDS)
+        if self._births_scanned >= self._births.count:
+            self._behind_since = None
+            return ""
+        self._behind_since = self._behind_since or self._clock()
+        is_patient = self._clock() - self._behind_since < BIRTH_PATIENCE_SECONDS
+        return "a server that has just started has not been read yet" if is_patient else ""
 
     def _reread(self, victim: Workload) -> Tree | None:
         """Its tree as it is this moment, unless it has gone or the rules might no longer choose it."""
@@ -227,7 +238,7 @@ class HostBackend:
         before, self.trees = self.trees, trees
         self._births_scanned = births
         self._warnings.follow_scan(trees)
-        if [tree.workload for tree in before] != [tree.workload for tree in trees]:
+        if self._behind_since or [tree.workload for tree in before] != [tree.workload for tree in trees]:
             self._on_change()
         alert_seconds = max(ALERT_SCAN_SECONDS, self._scanner.process_count / ALERT_PROCESSES_PER_SECOND)
         return min(self._interval, alert_seconds) if self._is_alert else self._interval

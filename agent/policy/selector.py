@@ -264,7 +264,8 @@ def _holds_up(attempt: Attempt, victim_now: Workload | None, limit: Limit) -> bo
 def _has_just_died(attempt: Attempt, limit: Limit, snapshot: Snapshot) -> bool:
     """A process shows no size from the start of its exit, before its memory is back and before the next reading."""
     is_recent = snapshot.at - attempt.at < attempt.grace_seconds + EXIT_SECONDS
-    if not (is_recent and attempt.trigger == Trigger.RESPAWN and may_hold(attempt.victim, limit.name)):
+    may_have_held = may_hold(attempt.victim, limit.name) or not attempt.victim.resident_bytes
+    if not (is_recent and attempt.trigger == Trigger.RESPAWN and may_have_held):
         return False
     return any(workload.key == attempt.victim.key and not workload.resident_bytes for workload in snapshot.workloads)
 

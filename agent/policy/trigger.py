@@ -61,6 +61,8 @@ def is_still_needed(
         return any(is_respawn(attempt.victim, block) for block in ledger.blocks)
     if attempt.trigger in (Trigger.RESUME, Trigger.KERNEL_KILL) or now - attempt.at < FRESH_SECONDS:
         return True
+    if any(killed.key == attempt.victim.key for killed in snapshot.killed):
+        return True  # that is why memory has recovered
     if attempt.trigger == Trigger.EXPECTED:
         short = (need for need in needs(snapshot, ledger, policy) if is_short(need, policy))
         return any((need.claim.claimant.title, need.limit.name) == (attempt.room_for, attempt.limit) for need in short)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -94,9 +95,10 @@ def _numbered_lines(path: str) -> Iterator[tuple[int, str]]:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace", newline="\n")
             left, number = MAX_READ_BYTES, 0
+            is_too_large = os.fstat(file.fileno()).st_size > left  # a pipe shows that only as it is read
             while line := text.readline(left + 1):
                 left, number = left - len(line), number + 1
-                if left < 0:
+                if left < 0 or is_too_large:
                     raise UserError(f"{file_name(path)}: larger than the size limit of {format_bytes(MAX_READ_BYTES)}")
                 if not line.isspace():
                     yield number, line

@@ -83,7 +83,7 @@ def test_a_bad_flag_gets_one_line_that_names_the_cause(flags, cause):
         ("workloads:\n- {name: a, match: {executable: [a, b]}}", "match.executable: expected one value"),
         ("workloads:\n- {name: a, match: {cmdline: a}, runtime: [vllm]}", "runtime: expected one value"),
         pytest.param(f"workloads:\n- {{name: {'a' * 100_000}, match: {{cmdline: a}}}}", "name: string", id="long name"),
-        ("port: [1", "line 2"),
+        ("port: [1", "line 1, column 7"),
         ("- port", "expected keys and values"),
         ("port: 1\n---\nport: 2", "holds 2 documents"),
         pytest.param("#" * 2**21, "size limit", id="large"),
@@ -129,7 +129,7 @@ def test_the_real_machine_is_read_with_every_series_there_and_sigterm_is_a_clean
     agent = start_agent()
     assert agent.get("/readyz") == (200, "ok\n")
     assert agent.metric("system_memory_available_bytes") > 0
-    assert [agent.skipped(reason) for reason in Skip] == [0] * 14
+    assert [agent.skipped(reason) for reason in Skip] == [0] * len(Skip)
     assert (agent.metric("evictions_total"), agent.metric("managed_processes")) == (0, 0)
     assert agent.get("/elsewhere")[0] == 404
     assert agent.stop() == 0

@@ -10,6 +10,7 @@ from agent.policy.backstop import adjustment_for, cannot_wait_for_the_kubelet, f
 from agent.policy.decide import Step, decide
 from agent.policy.ledger import Stage
 from agent.policy.snapshot import HOST, Inventory, Limit, Memory, Snapshot, Stall
+from agent.policy.trigger import is_still_needed
 from agent.policy.workload import Size
 from tests.policy.builders import Node, workload
 
@@ -95,3 +96,11 @@ def test_only_an_accepted_eviction_that_cannot_wait_is_finished(stage, available
     attempt = replace(node.step(PROD, LOW, BATCH).eviction, stage=stage)  # with 10 s of grace
     memory = Memory((Limit(HOST, 1000, available, 0, rate),), stall=Stall(stall, stall, stall))
     assert cannot_wait_for_the_kubelet(attempt, memory, node.now, node.policy) == ends
+
+
+def test_an_eviction_under_way_goes_on_when_the_kernel_is_first():
+    node = Node(kernel_backstop=True)
+    attempt = node.step(PROD, LOW, BATCH).eviction
+    for killed, is_needed in (((), False), ((BATCH,), True)):
+        snapshot = step_of(node, PROD, LOW, BATCH, killed=killed).snapshot
+        assert is_still_needed(attempt, node.ledger, snapshot, snapshot.memory, 5.0, node.policy) == is_needed
