@@ -23,6 +23,7 @@ from agent.report.client import NoAgentError, parse_status
 POLL_SECONDS = 0.1
 # At boot a unit may be started before the agent listens.
 AGENT_START_SECONDS = 5.0
+_RUNS_ALREADY = "it runs already, and expects no more"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -101,11 +102,11 @@ def _folder(status: Json, name: str, state_dir: str) -> Path:
 
 def _ask_for_room(folder: Path, request: RoomRequest, status: Callable[[], Json], deadline: float) -> tuple[str, str]:
     leave_request(folder, request)
-    state = WAITING
+    state, explanation = WAITING, ""
     try:
         state, explanation = _await_answer(status, request.name, deadline, request.since)
     finally:
-        if state == ROOM:  # the victims stay away until the process is there
+        if state == ROOM and explanation != _RUNS_ALREADY:  # the victims stay away until the process is there
             leave_request(folder, replace(request, is_granted=True, until=request.since + CLAIM_SECONDS))
         else:
             request.path(folder).unlink(missing_ok=True)
@@ -138,5 +139,5 @@ def _answer(status: Json, name: str, since: float | None) -> tuple[str, str]:
         worst = max(claims, key=lambda claim: (ROOM, WAITING, REFUSED).index(claim["state"]))
         return worst["state"], worst["explanation"]
     if any(workload["expected_bytes"] or workload["expected_gpu_bytes"] for workload in running):
-        return ROOM, "it runs already, and expects no more"
+        return ROOM, _RUNS_ALREADY
     return WAITING, "the agent has not taken up the request" if since else "no such pod on that node expects memory"

@@ -10,7 +10,7 @@ from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.host.scanner import Scanner
 from agent.node.commands import Argv
 from agent.node.files import Table, read
-from agent.node.processes import UNREADABLE
+from agent.node.processes import UNREADABLE, argv_of
 
 POLL_SECONDS = 0.04
 # A supervisor forks, and a start script may run for a while, before either becomes the server.
@@ -53,7 +53,7 @@ class Births:
             born = set()
             for pid, (seen_at, earlier_argv) in candidates.items():
                 with suppress(*UNREADABLE):
-                    argv = psutil.Process(pid).cmdline()
+                    argv = argv_of(pid)
                     if argv != earlier_argv and self._scanner.inspector.could_be_a_workload(argv):
                         born.add(pid)
                     if now - seen_at < YOUNG_SECONDS:

@@ -13,7 +13,7 @@ from agent.host.matching import Match, classify
 from agent.host.signals import why_unsignallable
 from agent.node.cgroups import cgroup_of
 from agent.node.commands import Argv, is_python, runtime_of, worker_runtime_of
-from agent.node.processes import UNREADABLE, Origin, origin_of, process_key
+from agent.node.processes import UNREADABLE, Origin, argv_of, origin_of, process_key
 from agent.policy.workload import Workload
 
 
@@ -68,7 +68,7 @@ class Inspector:
             return None
         unchanged = earlier if earlier and earlier.origin == origin else None
         process = unchanged.process if unchanged else psutil.Process(pid)
-        argv = _argv(process)
+        argv = _argv(pid)
         argv_hash = hash(tuple(argv))
         if unchanged and not unchanged.argv and unchanged.argv_hash == argv_hash:
             return unchanged  # as nearly all are: it was of no interest, and runs what it ran
@@ -100,7 +100,7 @@ class Inspector:
     def _has_owner(self, parent: int) -> bool:
         """A worker whose parent dies passes to init, or to a subreaper. Any Python script may own one by right."""
         with suppress(*UNREADABLE):
-            argv = psutil.Process(parent).cmdline()
+            argv = argv_of(parent)
             is_script = is_python(argv) and parent not in self._own_line
             return is_script or bool(runtime_of(argv) or worker_runtime_of(argv))
         return False
@@ -113,9 +113,9 @@ class Inspector:
         return self._booted_at + seconds_after_boot
 
 
-def _argv(process: psutil.Process) -> list[str]:
-    with suppress(psutil.AccessDenied, psutil.ZombieProcess):
-        return process.cmdline()
+def _argv(pid: int) -> list[str]:
+    with suppress(PermissionError, psutil.AccessDenied, psutil.ZombieProcess):
+        return argv_of(pid)
     return []
 
 

@@ -32,8 +32,8 @@ def _is_in_our_namespace(process: psutil.Process) -> bool:
     """Under another --proc-root, the same number may mean a different process to `kill`."""
     if not psutil.LINUX or psutil.PROCFS_PATH == "/proc":
         return True
-    theirs = _start(process, psutil.PROCFS_PATH)
-    return theirs is None or theirs == _start(process, "/proc")
+    ours = _start(process, "/proc")  # first, or one that exits in between would seem to be in another
+    return _start(process, psutil.PROCFS_PATH) in (None, ours)
 
 
 def _start(process: psutil.Process, proc_root: str) -> float | None:

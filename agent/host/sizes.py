@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import psutil
-
 from agent.common.quantity import KIB, MIB
 from agent.host.trees import Tree
 from agent.node.files import Table
-from agent.node.processes import UNREADABLE
+from agent.node.processes import UNREADABLE, Resident, resident_of
 from agent.policy.workload import Size
 
 _ROLLUP = Table("Rss Pss", "Pss_File Locked")
@@ -33,7 +31,7 @@ class TreeSizes:
 
     def measure_sharing(self, trees: Sequence[Tree], now: float) -> None:
         """The kernel walks every page for this, so it is done in the background, and seldom unless something moved."""
-        shared = {pid: figures[1] for tree in trees for pid, figures in _figures(tree).items()}
+        shared = {pid: size for tree in trees for pid, (_, size) in _figures(tree).items()}
         signature = {pid: size // SHARED_STEP_BYTES for pid, size in shared.items()}
         if signature == self._signature and now - self._measured_at < REMEASURE_SECONDS:
             return
@@ -57,7 +55,7 @@ class TreeSizes:
         # Shared pages that have not been measured may all be the same ones, so together they count as the largest.
         doubt = 1 - max(unmeasured.values(), default=0) / max(1, sum(unmeasured.values()))
 
-        def size(tree: dict[int, tuple[int, int]]) -> Size:
+        def size(tree: dict[int, Resident]) -> Size:
             parts = (rss - known[pid].duplicate_bytes - doubt * unmeasured[pid] for pid, (rss, _) in tree.items())
             resident = int(sum(max(0, part) for part in parts))
             mapped = min(resident, sum(known[pid].mapped_bytes for pid in tree))
@@ -66,11 +64,9 @@ class TreeSizes:
         return [size(tree) if tree else None for tree in figures]
 
 
-def _figures(tree: Tree) -> dict[int, tuple[int, int]]:
-    """The RSS of each process, and the part of it that could be shared."""
+def _figures(tree: Tree) -> dict[int, Resident]:
     figures = {}
     for process in tree.processes:
         with suppress(*UNREADABLE):
-            memory = process.memory_info()
-            figures[process.pid] = (memory.rss, memory.shared if psutil.LINUX else 0)
+            figures[process.pid] = resident_of(process.pid)
     return figures

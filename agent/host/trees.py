@@ -90,6 +90,9 @@ class Family:
         return found
 
     def _tree(self, pids: list[int], workload: Workload) -> Tree:
+        root = self._table[pids[0]]
+        if len(pids) == 1 and not self._children[pids[0]] and root.workload is workload:
+            return Tree(workload, (root,))  # as most are: one process, which speaks for itself
         members = [*(self._table[pid] for pid in pids), *self.descendants(pids, workload.group)]
         runtimes = [member.workload.runtime for member in members if member.workload]
         runtime = workload.runtime or next((runtime for runtime in runtimes if runtime in SHARED_DAEMONS), "")

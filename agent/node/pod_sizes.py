@@ -11,7 +11,7 @@ from agent.common.quantity import MIB
 from agent.node.cgroups import Cgroups, pod_uid
 from agent.node.commands import runtime_of
 from agent.node.files import ReadError, read
-from agent.node.processes import UNREADABLE, ProcessTable, argv_of, origin_of, process_key, rss_of
+from agent.node.processes import UNREADABLE, ProcessTable, argv_of, origin_of, process_key, resident_of
 from agent.policy.workload import SHARED_DAEMONS, Size, Workload
 
 # Reading the RSS of 2,000 processes at every scan took 0.8% of a core. Small ones, but for a pod's largest, take turns.
@@ -97,7 +97,7 @@ class PodSizes:
             is_due = (member.pid + self._scans) % SCANS_PER_SMALL_READ == 0
             if is_due or member is largest or member.rss_bytes is None or member.rss_bytes >= SMALL_BYTES:
                 try:
-                    member.rss_bytes = rss_of(member.pid)
+                    member.rss_bytes = resident_of(member.pid).rss_bytes
                 except UNREADABLE:
                     member.rss_bytes = None
         known = [member.rss_bytes for member in members if member.rss_bytes is not None]

@@ -28,6 +28,11 @@ class Origin(NamedTuple):
     is_zombie: bool
 
 
+class Resident(NamedTuple):
+    rss_bytes: int
+    shareable_bytes: int  # the part of it that other processes could hold too
+
+
 def origin_of(pid: int, proc_root: str = "") -> Origin:
     """On Linux from one read, where psutil would make five. Raises one of UNREADABLE."""
     if not psutil.LINUX:
@@ -58,9 +63,12 @@ def argv_of(pid: int) -> list[str]:
     return argv[0].split(" ") if len(argv) == 1 else argv
 
 
-def rss_of(pid: int) -> int:
-    """On Linux. Raises one of UNREADABLE."""
-    return int((read(f"{psutil.PROCFS_PATH}/{pid}/statm") or b"").split()[1]) * mmap.PAGESIZE
+def resident_of(pid: int) -> Resident:
+    """On Linux at a third of psutil's cost. Raises one of UNREADABLE."""
+    if not psutil.LINUX:
+        return Resident(psutil.Process(pid).memory_info().rss, 0)
+    pages = (read(f"{psutil.PROCFS_PATH}/{pid}/statm") or b"").split()
+    return Resident(int(pages[1]) * mmap.PAGESIZE, int(pages[2]) * mmap.PAGESIZE)
 
 
 def process_key(pid: int, origin: Origin) -> str:

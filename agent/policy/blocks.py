@@ -137,7 +137,7 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
         return Wait.NORMAL
     if block.id in snapshot.inventory.unwanted or _is_back(block, snapshot, policy):
         return None
-    if _would_take_claimed_room(block.victim, ledger, snapshot, policy):
+    if _would_take_claimed_room(block, ledger, snapshot, policy):
         return Wait.EXPECTED
     if policy.respawn_policy == RespawnPolicy.NORMAL:
         return None
@@ -157,10 +157,13 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
     return None
 
 
-def _would_take_claimed_room(victim: Workload, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> bool:
+def _would_take_claimed_room(block: Block, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> bool:
+    victim = block.victim
+    # The memory of one that went to make room may be slow to show, and the claim is not hopeless for that.
+    could_give = (*snapshot.workloads, victim) if block.room_for else snapshot.workloads
     return any(
         gives_way(victim, need.claim)
-        and not is_hopeless(need, snapshot.workloads, policy)
+        and not is_hopeless(need, could_give, policy)
         and held_bytes(victim, need.limit.name) > max(0, -shortfall_bytes(need.limit, policy))
         for need in needs(snapshot, ledger, policy)
     )

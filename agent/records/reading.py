@@ -22,7 +22,7 @@ from agent.policy.decide import Step
 MAX_READ_BYTES = 128 * MIB
 MAX_DAMAGED_LINES = 100
 _LAST_DATE_SECONDS = 2**37
-_HUGE_NUMBER = re.compile(r":\s*-?(?:\d{19}|[\d.]+[eE]\+?\d\d)")
+_HUGE_NUMBER = re.compile(r":\s*+-?+\d(?:\d{18}|[\d.]*+[eE]\+?\d\d)", re.ASCII)
 _ENUMS = {"format", "mode", "priority", "respawn_policy", "result", "skip", "stage", "trigger", "waiting_for"}
 
 

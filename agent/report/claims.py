@@ -49,8 +49,8 @@ def _state(claim: Claim, answer: Answer | None, step: Step, policy: Policy) -> t
         short = next(shortfall_bytes(need.limit, policy) for need in own if need.limit.name == answer.limit_name)
         lack, skip = f"it lacks {format_bytes(short)} {explain_limit(answer.limit_name)}", answer.choice.skip
         is_settling = any(
-            block.room_for == answer.room_for and snapshot.at - block.at < policy.max_grace_period + SETTLE_SECONDS
-            for block in ledger.blocks
+            past.room_for == answer.room_for and snapshot.at - past.at < policy.max_grace_period + SETTLE_SECONDS
+            for past in ledger.history
         )
         return (
             WAITING if skip in _PASSING or is_settling else REFUSED,

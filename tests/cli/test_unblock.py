@@ -58,7 +58,7 @@ def test_it_works_while_the_agent_is_stopped(host, start_agent, tmp_path):
 def test_a_folder_that_others_can_write_lifts_nothing(host, start_agent, tmp_path):
     agent = block_batch(host, start_agent, f"--state-dir={tmp_path}/state")
     (tmp_path / "state/unblock").chmod(0o777)
-    until(lambda: agent.logs("retrying", job="unblock requests"))
+    until(lambda: agent.logs("retrying", job="requests"))
     command("unblock", "batch", f"--state-dir={tmp_path}/state")
     assert [block["name"] for block in agent.status()["blocks"]] == ["batch"]
 

@@ -66,7 +66,7 @@ def test_a_cluster_has_notices_too(node, chat, start_agent):
     node.pod("batch", 20, annotations={"priority": "batch"})
     agent = start_agent(*node.flags, "--eviction-enabled", env={"WATCHDOG_NOTIFY_URL": chat.url + "\r\n"})
     agent.await_workloads(2)
-    node.kernel.memory(2)
+    node.squeeze(2)
     (evicted,) = until(lambda: [body for *_, body in chat.posts if body["event"] == "evicted"])
     assert (evicted["name"], evicted["namespace"], evicted["node"]) == ("batch", node.namespace, node.name)
 

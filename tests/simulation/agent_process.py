@@ -52,6 +52,8 @@ class AgentProcess:
                 "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
                 "agent.wiring.Wakeups": lambda *_: SimpleNamespace(job=Job("kernel wake-ups", lambda: WHEN_WOKEN)),
                 "agent.host.stopper.on_exit": lambda *_: None,
+                # The promises learn of an attempt from its step's report, which has to come first here.
+                "agent.evictor.HEAD_START_SECONDS": 0,
                 "agent.wiring.version": str,
                 "agent.wiring.use_proc_root": str,
                 "agent.history.kills._VMSTAT": SimpleNamespace(read=lambda _: None),

@@ -84,7 +84,8 @@ def _runs_the_backstop(subjects: list[Subject]) -> bool:
     """Whether one of them is an agent's pod that has the backstop on, and may act."""
     for subject in subjects:
         if AGENT_LABEL in labels(subject.pod).items():
-            variables = subject.pod["spec"]["containers"][0].get("env") or ()
+            env = subject.pod["spec"]["containers"][0].get("env")
+            variables = [variable for variable in env if isinstance(variable, dict)] if isinstance(env, list) else []
             on = {variable.get("name") for variable in variables if variable.get("value") == "true"}
             return {"WATCHDOG_KERNEL_BACKSTOP", "WATCHDOG_EVICTION_ENABLED"} <= on and "WATCHDOG_DRY_RUN" not in on
     return False

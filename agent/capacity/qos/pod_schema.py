@@ -59,6 +59,7 @@ class Container(Fields):
     image: Text = ""
     command: list[Any] = Field(default_factory=list)
     args: list[Any] = Field(default_factory=list)
+    env: Any = None
     resources: Resources | None = None
     restart_policy: Annotated[str, _spelt("Always")] = ""
 

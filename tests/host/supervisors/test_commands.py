@@ -152,7 +152,7 @@ def test_a_damaged_file_of_owed_starts_is_kept_and_reported(host, flags, start_a
     (host.folder / "state").mkdir()
     (host.folder / "state" / "starts.json").write_text("{")
     assert start_agent(*flags).logs("state_unreadable")
-    assert [path.read_text() for path in (host.folder / "state").glob("starts.json.*")] == ["{"]
+    assert [path.read_text() for path in (host.folder / "state").glob("starts.unreadable-*")] == ["{"]
 
 
 @pytest.mark.parametrize(

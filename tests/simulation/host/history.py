@@ -2,7 +2,7 @@
 
 import shutil
 
-from agent.host.requests import folder_in, request
+from agent.host.requests import folder_in, request_unblock
 from agent.policy.snapshot import HOST
 from agent.settings import Settings
 from tests.simulation.agent_process import AgentProcess
@@ -188,7 +188,7 @@ class HostHistory(History):
         for choice in self.promises.choices:
             if choice.id in [block.id for block in blocks]:
                 choice.is_unblocked = True
-                request(folder_in(self.settings.state_dir), choice.id)
+                request_unblock(folder_in(self.settings.state_dir), choice.id)
 
     def blind(self):
         self._set_readable(False)

@@ -77,7 +77,7 @@ class Task:
 class Machine:
     """It also answers for `HostMemory` and `Cgroups`."""
 
-    root = ""
+    root = kubepods = ""
 
     def __init__(self, time, random, has_gpus):
         self._time, self._random = time, random
@@ -189,6 +189,8 @@ class Machine:
             "agent.host.inspection._uptime": lambda: self._time.now - BOOTED_AT,
             "agent.host.inspection.cgroup_of": self._cgroup_of,
             "agent.host.sizes._ROLLUP": SimpleNamespace(read=lambda _: None),
+            "agent.host.sizes.resident_of": lambda pid: (int(_Handle(self, pid).task().gib * GIB), 0),
+            **{f"agent.host.{module}.argv_of": self._argv for module in ("births", "inspection")},
             "agent.host.births.read": lambda _: None,
             "agent.host.births.POLL_SECONDS": 1,
             "agent.host.requests.POLL_SECONDS": 3,  # it lists a real folder
@@ -198,6 +200,9 @@ class Machine:
         task = self.tasks.get(int(path.split("/")[2]))
         ticks = task and int((task.started_at - BOOTED_AT) * 100)
         return task and b"%d (x) S %d %d%s 1 0 %d\n" % (task.pid, task.parent, task.pid, b" 0" * 14, ticks)
+
+    def _argv(self, pid):
+        return _Handle(self, pid).task().argv
 
     def _cgroup_of(self, _proc_root, pid):
         app = self.tasks[pid].run.app
@@ -209,30 +214,27 @@ class _Handle:
 
     def __init__(self, machine, pid):
         self.pid, self._machine, self._own = pid, machine, machine.tasks.get(pid)
-        self._task()
+        self.task()
 
-    def _task(self):
+    def task(self):
         if not (self._own and self._own.is_alive):
             raise psutil.NoSuchProcess(self.pid)
         return self._own
 
     def status(self):
-        return self._task() and psutil.STATUS_SLEEPING
+        return self.task() and psutil.STATUS_SLEEPING
 
     def parents(self):
         return []
 
     def ppid(self):
-        return self._task().parent
+        return self.task().parent
 
     def cmdline(self):
-        return self._task().argv
+        return self.task().argv
 
     def create_time(self):
-        return self._task().started_at
-
-    def memory_info(self):
-        return SimpleNamespace(rss=int(self._task().gib * GIB), shared=0)
+        return self.task().started_at
 
     def send_signal(self, number):
-        self._machine.signal(self._task(), number)
+        self._machine.signal(self.task(), number)
