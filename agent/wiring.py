@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -16,9 +17,6 @@ from agent.formats.history import StoredHistory, encode_history
 from agent.formats.record import Header
 from agent.history.keeper import FileStore, Keeper
 from agent.history.kills import Kills
-from agent.host.backend import HostBackend
-from agent.host.requests import Requests
-from agent.host.supervisors.starts import Starts
 from agent.node.cgroups import Cgroups
 from agent.node.gpu.gpus import Gpus
 from agent.node.gpu.sources import gpu_sources
@@ -43,6 +41,10 @@ from agent.report.status import status
 from agent.settings import Settings
 from agent.state_file import StateFile
 from agent.watchdog import Reporter, Watchdog
+
+# Each mode imports its own backend as it starts, and is spared the memory of the other's.
+if TYPE_CHECKING:
+    from agent.host.backend import HostBackend
 
 SHUTDOWN_SECONDS = 2.0
 # How long to wait for a driver's first answer. The running agent can do without, and takes it in when it comes.
@@ -75,8 +77,7 @@ class Agent:
         state = State(ledger=self._state_file.load(self._clock()) if self._state_file else Ledger())
         use_proc_root(settings.proc_root)
         cgroups = Cgroups(settings.cgroup_root)
-        self._requests: Requests | None = None
-        self._starts: Starts | None = None
+        self._host_backend: HostBackend | None = None
         is_host = settings.mode == Mode.HOST
         self.backend, sizer, self.processes = self._on_host(state) if is_host else self._in_cluster(cgroups)
         self._reporters.append(self._keeper.report)
@@ -120,8 +121,8 @@ class Agent:
     def sample(self) -> Snapshot:
         """What an agent that has not been started sees."""
         self._await_gpus(DOCTOR_SECONDS)
-        if isinstance(self.backend, HostBackend):
-            self.backend.look_closely(DOCTOR_SECONDS)
+        if self._host_backend:
+            self._host_backend.look_closely(DOCTOR_SECONDS)
         return self._sampler.sample(self.backend.inventory())
 
     def start(self, *other_jobs: Job) -> None:
@@ -146,8 +147,8 @@ class Agent:
             self._recorder.flush(SHUTDOWN_SECONDS / 4)
         self._keeper.job.wait_for_turn(SHUTDOWN_SECONDS / 4)
         self._notices.flush(SHUTDOWN_SECONDS / 4)
-        if self._starts:
-            self._starts.settle_at_exit(LAST_STARTS_SECONDS)
+        if self._host_backend:
+            self._host_backend.starts.settle_at_exit(LAST_STARTS_SECONDS)
         for job in (*self.backend.jobs, *self._gpus.jobs):
             job.stop()
 
@@ -159,13 +160,15 @@ class Agent:
         return recorder
 
     def _on_host(self, state: State) -> tuple[Backend, Sizer, Processes]:
+        from agent.host.backend import HostBackend
+        from agent.host.requests import Requests
+        from agent.host.supervisors.starts import Starts
+
         entries = [workload.entry() for workload in self._settings.workloads]
         expects_claims = any(entry.expects_memory for entry in entries)
-        self._requests = Requests(self._settings.state_dir, state.ledger, expects_claims, self._nudge)
-        self._starts = Starts(self._settings.state_dir, entries)
         store = FileStore(self._settings.state_dir) if self._settings.state_dir else None
         self._keeper = Keeper(store, Kills(self._settings.proc_root, None).since_last_step)
-        backend = HostBackend(
+        self._host_backend = backend = HostBackend(
             entries=entries,
             discover=self._settings.discover,
             uses_supervisors=self._settings.supervisors,
@@ -173,8 +176,8 @@ class Agent:
             proc_root=self._settings.proc_root,
             interval=self._settings.memory_watchdog_interval,
             ledger=state.ledger,
-            requests=self._requests,
-            starts=self._starts,
+            requests=Requests(self._settings.state_dir, state.ledger, expects_claims, self._nudge),
+            starts=Starts(self._settings.state_dir, entries),
             memory=self._memory,
             on_change=self._nudge,
             clock=self._clock,
@@ -182,7 +185,7 @@ class Agent:
         return backend, backend, backend.processes
 
     def _in_cluster(self, cgroups: Cgroups) -> tuple[Backend, Sizer, Processes]:
-        from agent.kube.backend import KubeBackend  # a host is spared the Kubernetes client's memory
+        from agent.kube.backend import KubeBackend
 
         settings = self._settings
         backend = KubeBackend(settings.kube_options(), self._policy, self._nudge, self._clock)
@@ -194,7 +197,7 @@ class Agent:
         return backend, sizer, lambda: sizer.processes(backend.managed_keys())
 
     def _watch_gpus(self) -> Gpus:
-        settings, backend = self._settings, self.backend
+        settings, backend = self._settings, self._host_backend
         sources = gpu_sources(settings.proc_root, settings.sys_root, self._memory, self._clock) if settings.gpu else []
         watches = [
             GpuWatch(
@@ -202,7 +205,7 @@ class Agent:
                 self._policy,
                 settings.memory_watchdog_interval,
                 # A pod's new process is known by its cgroup.
-                on_new_client=backend.rescan if isinstance(backend, HostBackend) else lambda: None,
+                on_new_client=backend.rescan if backend else lambda: None,
                 on_change=lambda: self._watchdog.step_now() if self._watchdog else None,
                 clock=self._clock,
             )
@@ -255,7 +258,7 @@ class Agent:
         step = self._watchdog and self._watchdog.latest
         if not step:
             return verdict(self._unready())
-        folder = self._requests and self._requests.folder
+        folder = self._host_backend and self._host_backend.requests.folder
         document = status(step, self._policy, self._identity, self._unready(), self._peaks) | {
             "unblock_dir": folder and str(folder)
         }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from agent.cli.flags import add_settings, load_settings
 from agent.common.errors import UserError
-from agent.common.pinning import pin_own_pages
+from agent.common.own_memory import pin_own_pages, use_one_heap
 
 if TYPE_CHECKING:
     from agent.wiring import Agent
@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _serve(args: argparse.Namespace) -> None:
     settings = load_settings(args)
+    use_one_heap()
     # structlog imports rich if it can, for tracebacks that the agent does not want and has no memory for.
     sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
     from agent.report.logs import LogWriter, log, log_changes

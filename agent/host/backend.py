@@ -60,10 +60,10 @@ class HostBackend:
         self._proc_root = proc_root
         self._interval = interval
         self._ledger = ledger
-        self._requests = requests
+        self.requests = requests
         self._rooms = RoomClaims(entries)
         self._had_claims = False
-        self._starts = starts
+        self.starts = starts
         self._on_change = on_change
         self._clock = clock
         self._scan_job = Job("process scan", self._scan, stuck_after_seconds=60)
@@ -85,13 +85,13 @@ class HostBackend:
     @property
     def jobs(self) -> list[Job]:
         watching = [self._scan_job, self._births.job, self._warnings.job]
-        return [*watching, self._stopper.job, self._starts.job, self._requests.job]
+        return [*watching, self._stopper.job, self.starts.job, self.requests.job]
 
     @property
     def has_claims(self) -> bool:
         young_since = self._clock() - CLAIM_SECONDS
         is_loading = any(tree.workload.expects_memory and tree.workload.started_at > young_since for tree in self.trees)
-        return is_loading or self._had_claims or bool(self._requests.rooms)
+        return is_loading or self._had_claims or bool(self.requests.rooms)
 
     def processes(self) -> dict[str, list[str]]:
         """The keys of each workload's. Any thread may ask."""
@@ -121,8 +121,8 @@ class HostBackend:
             stale=stale,
             notes=(*near_misses(running), *unnamed_models(running, self.catalog), *self._warnings.about(running)),
             entries=count_matches(self._entries, trees, self.catalog),
-            claims=self._rooms.of(self._requests.rooms, running),
-            ended=(*self._without_an_entry(), *self._requests.ended),
+            claims=self._rooms.of(self.requests.rooms, running),
+            ended=(*self._without_an_entry(), *self.requests.ended),
         )
 
     def measure(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], str]:
@@ -153,8 +153,8 @@ class HostBackend:
 
     def follow(self, step: Step) -> None:
         self._ledger = ledger = step.state.ledger
-        self._requests.follow(ledger)
-        self._starts.follow(step)
+        self.requests.follow(ledger)
+        self.starts.follow(step)
         self._warnings.follow_step(step)
         self._had_claims = bool(step.snapshot.inventory.claims)
         # A respawn, a claimant and a process that the kernel must be told about cannot wait for the next scan.
@@ -171,7 +171,7 @@ class HostBackend:
         Returns why the workloads cannot be trusted, if they cannot.
         """
         now = reading(self._memory(), self._policy)
-        if self._is_looking and (self._ledger.blocks or self._requests.rooms or (now and now[0] > Level.NORMAL)):
+        if self._is_looking and (self._ledger.blocks or self.requests.rooms or (now and now[0] > Level.NORMAL)):
             self._births.look()
         if self._births_scanned < self._births.count:
             self._scan_job.wait_for_turn(BIRTH_SCAN_SECONDS)
