@@ -18,9 +18,8 @@ def guest(booted_host):
     booted_host.sh(
         """
         systemctl stop llmkube-watchdog
-        for unit in prod spike batch ollama earlyoom systemd-oomd.socket systemd-oomd; do
-          systemctl disable --now $unit; systemctl stop $unit
-        done
+        systemctl stop prod spike batch ollama earlyoom systemd-oomd.socket systemd-oomd
+        rm -f /etc/systemd/system/*.wants/batch.service /etc/systemd/system/*.wants/ollama.service
         systemctl --user -M ollama@ stop batch
         docker rm -f batch ollama; podman rm -f -t 0 batch; systemctl reset-failed
         """
