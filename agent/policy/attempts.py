@@ -8,6 +8,7 @@ from agent.common.text import digest
 from agent.policy.config import Mode, Policy
 from agent.policy.ledger import Attempt, Ledger, Refusal, Stage
 from agent.policy.outcome import Outcome, Result
+from agent.policy.reasons import Trigger
 from agent.policy.snapshot import Snapshot
 from agent.policy.workload import Workload
 
@@ -83,6 +84,9 @@ def _answer(attempt: Attempt, given: Outcome | None, victim: Workload | None, sn
         return Outcome(attempt.id, Result.CANCELLED)
     if given or not is_unsure or inventory.stale:
         return given
+    # An earlier agent's, which cannot have worked. Taking it for a stop under way could cost a more important workload.
+    if attempt.trigger == Trigger.RESPAWN and victim and victim.unstoppable and not _shows_acceptance(attempt, victim):
+        return Outcome(attempt.id, Result.CANCELLED)
     patience = UNCONFIRMED_SECONDS if attempt.id in inventory.unconfirmed else UNSURE_SECONDS
     if waited >= patience and not _shows_acceptance(attempt, victim):
         return Outcome(attempt.id, Result.FAILED, "the request got no answer, and had no effect")

@@ -16,6 +16,10 @@ def test_every_promise_holds_with_supervisors_restarts_and_processes_that_will_n
     )
 
 
+def test_production_does_not_go_while_an_earlier_agents_stop_of_an_unsignallable_respawn_is_unanswered(tmp_path):
+    assert HostHistory(4661, tmp_path).run().coverage["checked", "choice"]
+
+
 def test_a_seed_always_gives_the_same_history(tmp_path):
     for seed in range(5):
         assert HostHistory(seed, tmp_path).run().story() == HostHistory(seed, tmp_path).run().story()
