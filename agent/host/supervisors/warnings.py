@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-import psutil
-
 from agent.common.errors import UserError
 from agent.common.jobs import Job
 from agent.host.supervisors.registry import SUPERVISORS
@@ -13,7 +11,7 @@ from agent.host.supervisors.supervision import entry_with_commands, service_of, 
 from agent.host.supervisors.supervisor import Service
 from agent.host.trees import Tree
 from agent.node.commands import command
-from agent.node.processes import UNREADABLE
+from agent.node.processes import UNREADABLE, argv_of
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.reasons import Trigger
@@ -98,6 +96,6 @@ def _keys(trees: Sequence[Tree]) -> set[str]:
 
 def _other_supervisor(tree: Tree) -> str:
     with suppress(*UNREADABLE):
-        found = _OTHER_SUPERVISOR.search(command(psutil.Process(tree.root.origin.parent).cmdline())[0])
+        found = _OTHER_SUPERVISOR.search(command(argv_of(tree.root.origin.parent))[0])
         return found[0] if found else ""
     return ""

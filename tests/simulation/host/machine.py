@@ -190,7 +190,10 @@ class Machine:
             "agent.host.inspection.cgroup_of": self._cgroup_of,
             "agent.host.sizes._ROLLUP": SimpleNamespace(read=lambda _: None),
             "agent.host.sizes.resident_of": lambda pid: (int(_Handle(self, pid).task().gib * GIB), 0),
-            **{f"agent.host.{module}.argv_of": self._argv for module in ("births", "inspection")},
+            **{
+                f"agent.host.{module}.argv_of": self._argv
+                for module in ("births", "inspection", "supervisors.warnings")
+            },
             "agent.host.births.read": lambda _: None,
             "agent.host.births.POLL_SECONDS": 1,
             "agent.host.requests.POLL_SECONDS": 3,  # it lists a real folder
@@ -229,9 +232,6 @@ class _Handle:
 
     def ppid(self):
         return self.task().parent
-
-    def cmdline(self):
-        return self.task().argv
 
     def create_time(self):
         return self.task().started_at
