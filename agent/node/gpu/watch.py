@@ -17,6 +17,8 @@ POLL_SECONDS = 0.135
 # Who holds what is read again at once when a card's free memory has moved by this much of its size, at the tick if it
 # has moved at all, and after this many ticks if it has not.
 MOVED_SHARE, UNMOVED_TICKS = 0.0025, 12
+# On a card with no memory left to move, the holders can change unseen: a driver may page one out to let another in.
+FULL_CARD_SECONDS = 1.0
 LATE_SECONDS = 1.0
 
 
@@ -97,6 +99,8 @@ class GpuWatch:
         is_all_polled = len(free_now) == len(before.cards) and free_now and None not in free_now
         if age >= (UNMOVED_TICKS if is_all_polled else 1) * self._interval:
             return True
+        if age >= FULL_CARD_SECONDS and any(_is_full(card.gpu) for card in before.cards):
+            return True
         for position, (card, free) in enumerate(zip(before.cards, free_now, strict=False)):
             gpu = card.gpu
             if free == gpu.free_bytes and not gpu.fill_bytes_per_second:
@@ -121,6 +125,10 @@ class GpuWatch:
             return replace(card, gpu=replace(card.gpu, fill_bytes_per_second=rate)) if rate else card
 
         return [with_rate(position, card) for position, card in enumerate(cards)]
+
+
+def _is_full(gpu: Gpu) -> bool:
+    return gpu.free_bytes is not None and gpu.free_bytes < MOVED_SHARE * (gpu.total_bytes or 0)
 
 
 def _client_keys(cards: list[Card]) -> set[str]:
