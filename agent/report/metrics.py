@@ -23,8 +23,8 @@ from agent.report.changes import Change, Kind
 from agent.report.health import overdue, unstoppable
 
 PREFIX = "llmkube_metal_agent_"
-# A victim's count of evictions stays this long after the last sight of it.
-OUTLAST_SECONDS = 3600.0
+# A victim's count of evictions stays this long after the last sight of it, for this many victims that have gone.
+OUTLAST_SECONDS, MOST_DEPARTED = 3600.0, 20
 
 
 class _Victim(NamedTuple):
@@ -58,7 +58,7 @@ class Metrics(Collector):
 
     def _count_victims(self, step: Step, changes: Sequence[Change]) -> None:
         now, ledger = step.snapshot.at, step.state.ledger
-        victims = {name: victim for name, victim in self._victims.items() if now - victim.seen_at < OUTLAST_SECONDS}
+        victims = dict(self._victims)
         evicted = {change.eviction_id for change in changes if change.kind == Kind.EVICTED}
         for eviction in ledger.history:
             if eviction.id in evicted:
@@ -68,6 +68,11 @@ class Metrics(Collector):
         for workload in (*step.snapshot.workloads, *(block.victim for block in ledger.blocks)) if victims else ():
             if victim := victims.get(_labels(workload)):
                 victims[_labels(workload)] = victim._replace(seen_at=now)
+        departed = [labels for labels, victim in victims.items() if victim.seen_at < now]
+        departed.sort(key=lambda labels: victims[labels].seen_at, reverse=True)
+        for position, labels in enumerate(departed):
+            if position >= MOST_DEPARTED or now - victims[labels].seen_at >= OUTLAST_SECONDS:
+                del victims[labels]
         self._victims = victims
 
     def _evictions_by_workload(self, step: Step) -> Metric:

@@ -18,6 +18,23 @@ def incidents(*args):
     return json.loads(done.stdout)["incidents"]
 
 
+def test_the_series_of_only_the_last_twenty_victims_outlast_them(host, start_agent):
+    host.workload("prod", "--mib=32", evictionProtection=True)
+    for number in range(22):
+        host.workload(f"batch{number}", priority="batch")
+    agent = start_agent(*host.flags, "--eviction-enabled", "--max-evictions=22")
+    host.kernel.memory(CRITICAL)
+    until(lambda: len(agent.logs("evicted")) == 22)
+
+    def counted():
+        return [sample for sample in agent.samples() if "workload_evictions" in sample.name and sample.value]
+
+    until(lambda: len(counted()) == 22, "a series for each that is blocked")
+    host.kernel.memory(NORMAL)
+    until(lambda: not agent.status()["blocks"])
+    assert len(counted()) == 20
+
+
 def test_an_eviction_is_told_with_its_cause_and_its_end_across_restarts(host, start_agent):
     state = f"--state-dir={host.folder / 'state'}"
     host.declare("prod", evictionProtection=True)
