@@ -1,5 +1,6 @@
 """The kernel's files are not what they were a moment ago."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -62,8 +63,9 @@ def test_processes_that_vanish_in_mid_read_disturb_nothing(host, start_agent):
     host.kernel.memory(CRITICAL)
     assert batch.wait(30) == -signal.SIGTERM
     agent.await_skip("rate_limited")
-    # Unlike a real one, these remains never go, so the agent comes to say that it could not signal them.
-    assert all("is not in the agent's PID namespace" in problem for problem in agent.status()["problems"])
+    for pid in range(2**22 + 1, 2**22 + 1 + len(remains)):  # as the kernel's would have by now
+        shutil.rmtree(host.kernel.proc / str(pid))
+    until(lambda: agent.status()["ready"])
     assert agent.metric("evictions_total") == 1
     assert (guarded.poll(), prod.poll()) == (None, None)
 
