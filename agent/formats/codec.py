@@ -23,6 +23,13 @@ def validate(shape: type[T], document: object, *, refuse_unknown_keys: bool = Fa
     return stored
 
 
+def validate_json(shape: type[T], text: str) -> T:
+    """The same from text, in half the time. It refuses unknown keys, and also lone surrogates."""
+    stored: T
+    (stored,) = _adapter(shape, True).validate_json(f"[{text}]")  # type: ignore[arg-type]
+    return stored
+
+
 @cache
 def _adapter(shape: Any, is_strict: bool) -> TypeAdapter[Any]:
     """Built at first use, so an agent that only writes pays nothing. pydantic takes no config for a bare dataclass."""

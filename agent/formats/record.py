@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agent.common.errors import UserError
-from agent.formats.codec import encode, validate
+from agent.formats.codec import encode, validate, validate_json
 from agent.formats.policy import StoredPolicy
 from agent.formats.step import StoredStep
 from agent.formats.step_v1 import StepV1
@@ -59,3 +59,9 @@ def decode_step(document: object, header: Header) -> Step:
     if header.version == 1:
         return validate(StepV1, document, refuse_unknown_keys=True).upgrade().load()
     return validate(StoredStep, document, refuse_unknown_keys=True).load()
+
+
+def decode_step_as_written(line: str, header: Header) -> Step:
+    """The quick way, for nearly every line that an agent writes. Raises ValueError for any other."""
+    stored = validate_json(StepV1, line).upgrade() if header.version == 1 else validate_json(StoredStep, line)
+    return stored.load()

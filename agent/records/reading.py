@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from agent.common.documents import MAX_DEPTH, file_name
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, format_bytes
-from agent.formats.record import Header, decode_header, decode_step
+from agent.formats.record import Header, decode_header, decode_step, decode_step_as_written
 from agent.policy.decide import Step
 
 # All the records of one directory fit, so that the parts of a long episode can be joined.
@@ -107,17 +107,17 @@ def _numbered_lines(path: str) -> Iterator[tuple[int, str]]:
 
 
 def _decode(line: str, header: Header) -> Header | Step:
-    """Tidying takes a third of the time, and a line as the agent wrote it needs none."""
+    """Tidying more than doubles the time, and a step as the agent wrote it needs none."""
     if not _HUGE_NUMBER.search(line):
         with suppress(ValueError):
-            return _entry(json.loads(line), header)
-    return _entry(json.loads(line, object_hook=_tidy), header)
-
-
-def _entry(document: Any, header: Header) -> Header | Step:
+            return _dated(decode_step_as_written(line, header))
+    document = json.loads(line, object_hook=_tidy)
     if isinstance(document, dict) and "format" in document:
         return decode_header(document)
-    step = decode_step(document, header)
+    return _dated(decode_step(document, header))
+
+
+def _dated(step: Step) -> Step:
     if not 0 <= step.snapshot.at < _LAST_DATE_SECONDS:
         raise UserError("snapshot.at is not a time in seconds")
     return step
