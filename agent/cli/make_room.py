@@ -23,7 +23,8 @@ from agent.report.client import NoAgentError, parse_status
 POLL_SECONDS = 0.1
 # At boot a unit may be started before the agent listens.
 AGENT_START_SECONDS = 5.0
-_RUNS_ALREADY = "it runs already, and expects no more"
+# Beside the states of a claim: the workload has loaded, and so has none.
+_RUNNING = "running"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         state, explanation = _ask_for_room(folder, request, status, deadline)
     else:  # a pod's annotation is its request
         state, explanation = _await_answer(status, name, deadline, None)
-    if state == ROOM:
+    if state in (ROOM, _RUNNING):
         print(printable(f"{name}: {explanation}."))
         return 0
     when = "" if state == REFUSED else f" within {format_seconds(timeout)}"
@@ -106,7 +107,7 @@ def _ask_for_room(folder: Path, request: RoomRequest, status: Callable[[], Json]
     try:
         state, explanation = _await_answer(status, request.name, deadline, request.since)
     finally:
-        if state == ROOM and explanation != _RUNS_ALREADY:  # the victims stay away until the process is there
+        if state == ROOM:  # the victims stay away until the process is there
             leave_request(folder, replace(request, is_granted=True, until=request.since + CLAIM_SECONDS))
         else:
             request.path(folder).unlink(missing_ok=True)
@@ -139,5 +140,5 @@ def _answer(status: Json, name: str, since: float | None) -> tuple[str, str]:
         worst = max(claims, key=lambda claim: (ROOM, WAITING, REFUSED).index(claim["state"]))
         return worst["state"], worst["explanation"]
     if any(workload["expected_bytes"] or workload["expected_gpu_bytes"] for workload in running):
-        return ROOM, _RUNS_ALREADY
+        return _RUNNING, "it runs already, and expects no more"
     return WAITING, "the agent has not taken up the request" if since else "no such pod on that node expects memory"
