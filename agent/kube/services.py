@@ -12,6 +12,7 @@ from agent.kube.watch_cache import WatchCache
 
 # A watch takes a thread and a connection. Few nodes hold more models than this; the rest are listed now and then.
 MAX_WATCHES = 24
+TURNS = 8  # in which the rest are listed
 
 
 class Services:
@@ -62,7 +63,9 @@ class Services:
             if self._clock() >= self._due.get(key, 0):
                 with suppress(ApiError):  # the cache keeps the failure
                     cache.load()
-                self._due[key] = self._clock() + self._refresh_seconds * (0.25 if cache.failure else 2)
+                # All are first read together. Unless their turns are then spread, they come in a burst for ever.
+                share = 1 if key in self._caches else (len(self._caches) % TURNS + 1) / TURNS
+                self._due[key] = self._clock() + self._refresh_seconds * (0.25 if cache.failure else 2 * share)
             if key not in self._caches:
                 self._caches[key] = cache
                 self._on_change()
