@@ -11,7 +11,8 @@ VERSION = 2
 
 
 def encode_state(ledger: Ledger) -> str:
-    return encode({"version": VERSION} | vars(StoredLedger.of(ledger)), indent=1)
+    """Not indented: that takes four times as long, and a stop waits for this."""
+    return encode({"version": VERSION} | vars(StoredLedger.of(ledger)))
 
 
 def decode_state(content: bytes) -> Ledger:

@@ -32,7 +32,8 @@ class Tree:
     def with_members(self, members: Iterable[ProcessInfo]) -> "Tree":
         members = tuple(members)
         keys = tuple(sorted(member.key for member in members if member.key != self.workload.key))
-        return Tree(replace(self.workload, member_keys=keys), members)
+        is_unchanged = keys == self.workload.member_keys
+        return Tree(self.workload if is_unchanged else replace(self.workload, member_keys=keys), members)
 
 
 class Family:

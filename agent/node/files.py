@@ -11,15 +11,9 @@ class ReadError(UserError):
 
 
 def read(path: str) -> bytes | None:
-    """None if there is no such file. This runs a hundred times a second, and `open` costs three times as much."""
+    """None if there is no such file."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            content = b""
-            while chunk := os.read(descriptor, 16384):
-                content += chunk
-        finally:
-            os.close(descriptor)
+        content = read_raw(path)
     except (FileNotFoundError, NotADirectoryError, ProcessLookupError):
         return None
     except OSError as error:
@@ -27,6 +21,18 @@ def read(path: str) -> bytes | None:
     if not content.endswith(b"\n"):
         raise ReadError(f"{path} is empty or cut short")
     return content
+
+
+def read_raw(path: str) -> bytes:
+    """Raises OSError. This runs a hundred times a second, and `open` costs three times as much."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = b""
+        while chunk := os.read(descriptor, 16384):
+            content += chunk
+        return content
+    finally:
+        os.close(descriptor)
 
 
 def read_number(path: str) -> int | None:

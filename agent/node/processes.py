@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import psutil
 
-from agent.node.files import read
+from agent.node.files import read, read_raw
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ def origin_of(pid: int, proc_root: str = "") -> Origin:
         raise psutil.NoSuchProcess(pid)
     # The name may itself hold spaces and brackets. See proc_pid_stat(5) for the fields after it.
     before, _, after = stat.rpartition(b")")
-    name, fields = sys.intern(os.fsdecode(before.partition(b"(")[2])), after.split()
+    name, fields = sys.intern(os.fsdecode(before.partition(b"(")[2])), after.split(maxsplit=20)
     # The first thread of a large process turns zombie seconds before the last has given the memory back.
     is_zombie = fields[0] == b"Z" and int(fields[17]) <= 1
     return Origin(name, int(fields[1]), int(fields[2]), int(fields[19]) / _TICKS_PER_SECOND, is_zombie)
@@ -55,8 +55,7 @@ def argv_of(pid: int) -> list[str]:
     """On Linux at a third of psutil's cost. Raises one of UNREADABLE."""
     if not psutil.LINUX:
         return psutil.Process(pid).cmdline()
-    with open(f"{psutil.PROCFS_PATH}/{pid}/cmdline", "rb", buffering=0) as file:
-        line = os.fsdecode(file.readall())
+    line = os.fsdecode(read_raw(f"{psutil.PROCFS_PATH}/{pid}/cmdline"))
     # A process that gives itself a title has spaces between the words.
     separator = "\0" if line.endswith("\0") else " "
     argv = line.removesuffix(separator).split(separator) if line else []
