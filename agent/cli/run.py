@@ -1,6 +1,7 @@
 """`run`: the agent itself."""
 
 import argparse
+import gc
 import signal
 import sys
 import time
@@ -47,6 +48,7 @@ def _serve(args: argparse.Namespace) -> None:
     message = f"watching in {settings.mode} mode, on port {agent.server.port}; eviction is {eviction}"
     log.info("started", message=message, mode=settings.mode.value, port=agent.server.port, pinned=is_pinned)
     writer.job.start()
+    gc.freeze()  # or a collection in the middle of an eviction would walk all that was imported
     try:
         agent.start(writer.job)
         fault = _wait_until_broken(agent)

@@ -13,7 +13,7 @@ from agent.policy.pace import headroom_bytes
 from agent.policy.snapshot import Memory
 
 # Between glances: far from Critical, within `NEAR_BYTES` of it, and just before a crossing that can be seen coming.
-FAR_SECONDS, NEAR_SECONDS, SHORTEST_SECONDS = 0.1, 0.05, 0.001
+FAR_SECONDS, NEAR_SECONDS, SHORTEST_SECONDS = 0.1, 0.05, 0.0005
 NEAR_BYTES = GIB
 # Between polls: while memory stands still, and while it moves by this share of the smallest limit.
 STILL_SECONDS, MOVING_SECONDS, MOVED_SHARE = 1.0, 0.09, 0.001
@@ -36,7 +36,8 @@ class Pace:
         self._available = self._glance()
         since, available_then = self._speed_since
         if now - since >= SPEED_SECONDS:
-            self._fall_per_second = (available_then - self._available) / (now - since)
+            # A load comes in bursts, so a speed is forgotten by halves.
+            self._fall_per_second = max((available_then - self._available) / (now - since), self._fall_per_second / 2)
             self._speed_since = (now, self._available)
         fallen, waited = self._available_at_poll - self._available, now - self._polled_at
         is_moving = abs(fallen) >= self._moved_bytes and waited >= MOVING_SECONDS
