@@ -20,7 +20,7 @@ from benchmarks.figures import Row, note, spread
 from benchmarks.lab import Lab
 from benchmarks.processes import sleeper
 
-CHUNK_BYTES = 2 * MIB
+CHUNK_BYTES = 256 * KIB  # the crossing and the exit are each timed to within the filling of one
 OVERSHOOT_BYTES = 64 * MIB  # the fill ends this far below the threshold
 MOST_BYTES = 1536 * MIB
 _MEMINFO = Table("MemAvailable")
