@@ -6,7 +6,8 @@ import re
 from agent.common.programs import run_program
 from agent.host.supervisors.supervisor import Service, ServiceState, user_of
 
-TIMEOUT_SECONDS = 5.0
+# Root reaches a user's systemd by opening a session, which takes seconds on a host that is short of memory.
+TIMEOUT_SECONDS = 20.0
 # The innermost service. `user@1000.service` is a user's own systemd, with the whole session in it.
 _UNIT = re.compile(r"(.*/(?!user@)([^/]+\.service))(?:/(?!.*\.(?:service|scope)).*)?")
 _PROPERTIES = "LoadState,ActiveState,MainPID,Restart,InvocationID,UnitFileState"

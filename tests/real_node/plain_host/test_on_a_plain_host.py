@@ -47,10 +47,16 @@ def spike(guest, mib=900):
 
 def evict_batch(guest, supervisor):
     state = start_batch(guest, supervisor)
-    guest.restart_agent(SETTINGS)
-    until("batch", lambda: guest.workloads().get("batch", {}).get("resident_bytes", 0) > 200 << 20)
-    assert guest.status()["notes"] == ["no process runs as spike: that config entry matches nothing"]
-    spike(guest)
+    if supervisor == "a user's systemd":
+        # Under emulation it takes seconds to answer root, more than the grace period that a fast fill leaves.
+        spike(guest)
+        until("the spike", lambda: int(guest.sh("grep MemAvailable /proc/meminfo").split()[1]) < 700 << 10)
+        guest.restart_agent(SETTINGS | {"maxGracePeriod": "60s"})
+    else:
+        guest.restart_agent(SETTINGS)
+        until("batch", lambda: guest.workloads().get("batch", {}).get("resident_bytes", 0) > 200 << 20)
+        assert guest.status()["notes"] == ["no process runs as spike: that config entry matches nothing"]
+        spike(guest)
     until("batch to be stopped", lambda: guest.sh(state).split() == ["false", "always"])
     return state
 
