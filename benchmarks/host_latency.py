@@ -35,7 +35,7 @@ class Approach(NamedTuple):
 
 APPROACHES = (
     Approach("from 256 MiB above at 1 GiB/s", 256 * MIB, GIB, 31),
-    Approach("from 768 MiB above at full speed", 768 * MIB, 100 * GIB, 15),
+    Approach("from 768 MiB above at full speed", 768 * MIB, 100 * GIB, 31),
 )
 
 
