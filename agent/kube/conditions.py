@@ -45,13 +45,16 @@ class PodConditions:
         self._clock = clock
         self._wanted: tuple[Condition, Ledger] | None = None
         self._written: dict[str, tuple[str, Json]] = {}  # until the watch shows it: the version before, and our write
-        self.services = ServiceConditions(api, workloads.services, options, clock)
+        self.services = ServiceConditions(api, workloads.services, self._is_evicting, options, clock)
         self.job = Job("pod conditions", self._sync)
 
     def want(self, node: Condition, ledger: Ledger) -> None:
         if self._wanted != (node, ledger):
             self._wanted = (node, ledger)
             self.job.wake()
+
+    def _is_evicting(self) -> bool:
+        return self._wanted is not None and self._wanted[1].is_requesting
 
     def _sync(self) -> float:
         if not (wanted := self._wanted):

@@ -4,7 +4,7 @@ No agent lists all of a service's pods, of which there may be thousands. The con
 an agent reads only those and its own. One whose node should be named, and is not, sees that and puts it right.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.common.text import digest
@@ -33,10 +33,17 @@ PODS_PER_PAGE = "25"
 Facts = frozenset[tuple[str, Condition]]  # what this node's pods and holds of one service show, by UID
 
 
+class _Evicting(Exception):  # noqa: N818
+    pass
+
+
 class ServiceConditions:
-    def __init__(self, api: Api, services: Services, options: Options, clock: Clock) -> None:
+    def __init__(
+        self, api: Api, services: Services, is_evicting: Callable[[], bool], options: Options, clock: Clock
+    ) -> None:
         self._api = api
         self._services = services
+        self._is_evicting = is_evicting
         self._options = options
         self._clock = clock
         self._facts: dict[ServiceKey, Facts] = {}
@@ -50,8 +57,16 @@ class ServiceConditions:
 
     def _sync(self) -> float:
         facts = self._facts
-        for_each([*{**self._done, **facts}], lambda key: self._sync_one(key, facts.get(key)))
+        try:
+            for_each([*{**self._done, **facts}], lambda key: self._sync_one(key, facts.get(key)))
+        except _Evicting:
+            return 0.1  # the eviction goes first
         return WHEN_WOKEN
+
+    def _give_way(self) -> None:
+        """In a fast fill, Critical comes while Warning is still being written."""
+        if self._is_evicting():
+            raise _Evicting
 
     def _sync_one(self, key: ServiceKey, facts: Facts | None) -> None:
         if facts is None:  # its last pod or hold has left this node
@@ -81,6 +96,7 @@ class ServiceConditions:
         self._done[key] = (None, "")  # a try that fails may have written, so the old facts no longer tell what is shown
         own = self._options.node_name
         for attempt in range(MAX_ROUNDS):
+            self._give_way()
             if not (service := self._api.find(key.path())):
                 return
             shown = condition(service, TYPE)
@@ -100,6 +116,7 @@ class ServiceConditions:
 
     def _worst_on(self, node: str, key: ServiceKey) -> Condition:
         def listed(namespace: str, selector: str) -> Iterator[Json]:
+            self._give_way()
             query = {"labelSelector": selector, "fieldSelector": on_node(node), "limit": PODS_PER_PAGE}
             return self._api.items(path("v1", "pods", namespace), **query)
 

@@ -1,6 +1,7 @@
 """The API server, or the way to it, is in trouble just when memory is."""
 
 import re
+import threading
 from itertools import pairwise
 
 from agent.kube.api import path
@@ -81,6 +82,36 @@ def test_a_victim_that_becomes_protected_while_a_slow_server_places_its_hold_sta
     proxy.heal()
     scene.assert_holds_fire(agent, "all_protected")
     until(lambda: [each for each in proxy.requests if is_new_hold(each) and each.status] and not scene.node.holds())
+
+
+def test_a_services_condition_that_is_being_worked_out_waits_for_the_eviction(scene, proxy):
+    evicting = threading.Event()
+
+    def is_for_a_condition(request):
+        return is_pod_list(request) and "labelSelector" in request.url
+
+    def until_the_eviction(request, forward):
+        evicting.wait(30)
+        return forward()
+
+    def slowly(request, forward):
+        evicting.set()
+        proxy.stall()
+        return forward()
+
+    agent = scene.start_calm()
+    agent.await_steps()
+    proxy.inject(until_the_eviction, is_for_a_condition)
+    proxy.inject(slowly, is_eviction)
+    proxy.requests.clear()
+    scene.node.squeeze(10)  # Warning
+    until(lambda: any(map(is_for_a_condition, proxy.requests)))
+    scene.squeeze()
+    agent.await_skip("in_progress", ticks=5)
+    assert sum(map(is_for_a_condition, proxy.requests)) == 1
+    proxy.heal()
+    scene.await_block()
+    scene.assert_ends_well(agent)
 
 
 def test_a_victim_that_becomes_protected_behind_a_silent_watch_stays(scene, proxy):
