@@ -34,6 +34,11 @@ class Nvidia:
         self._held[gpu, process.pid] = gib
         self._write()
 
+    def move(self, gib, source, target):
+        """On GPU 0 and in one write, so that its free memory never changes."""
+        self._held[0, source.pid] -= gib
+        self.hold(target, gib)
+
     def faults(self, *lines):
         """Lines of nvml.c's file. None mends them all."""
         self._faults = lines

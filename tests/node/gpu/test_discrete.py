@@ -32,6 +32,17 @@ def test_a_full_card_is_shown_and_is_normal_without_thresholds(host, nvidia, sta
     assert not start_agent(*host.flags, "--no-gpu", env=nvidia.env).status()["gpus"]
 
 
+def test_a_process_that_joins_a_full_card_is_a_candidate_although_no_free_memory_moved(host, nvidia, start_agent):
+    nvidia.cards(40)
+    prod, batch = host.workload("prod", priority="high"), host.workload("batch", priority="low")
+    nvidia.hold(prod, 40)
+    agent = start_agent(*host.flags, *DEFENDED, "--memory-watchdog-interval=60s", env=nvidia.env)
+    until(lambda: agent.logs("eviction_skipped"))
+    nvidia.move(10, prod, batch)
+    assert batch.wait(30) == -signal.SIGTERM
+    assert prod.poll() is None
+
+
 def test_the_victim_is_on_the_card_that_is_short_and_must_fit_on_each_of_its_own(host, nvidia, start_agent, tmp_path):
     nvidia.cards(40, 40, 40)
     prod, wide = host.workload("prod", priority="high"), host.workload("wide", priority="low")

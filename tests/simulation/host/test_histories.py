@@ -20,10 +20,6 @@ def test_production_does_not_go_while_an_earlier_agents_stop_of_an_unsignallable
     assert HostHistory(4661, tmp_path).run().coverage["checked", "choice"]
 
 
-def test_a_process_that_starts_on_a_full_gpu_is_a_candidate_although_no_free_memory_moved(tmp_path):
-    assert HostHistory(8151, tmp_path).run().coverage["checked", "choice on a GPU"]
-
-
 def test_a_seed_always_gives_the_same_history(tmp_path):
     for seed in range(5):
         assert HostHistory(seed, tmp_path).run().story() == HostHistory(seed, tmp_path).run().story()
