@@ -80,6 +80,8 @@ def test_victims_go_one_at_a_time_and_stay_away_until_the_room_is_taken():
 def test_a_hopeless_claim_takes_no_room_from_another_and_a_sound_one_does():
     modest = claim(200, name="modest")
     assert not Node().step(BATCH, LOW, available=400, claims=(modest, claim(5000, "critical"))).eviction
+    needy = claim(500, name="needy")
+    assert Node().step(BATCH, LOW, available=400, claims=(needy, claim(5000, "critical"))).eviction.room_for == "needy"
     eviction = Node().step(BATCH, LOW, available=400, claims=(modest, claim(200, "critical"))).eviction
     assert eviction.room_for == "modest"
 
