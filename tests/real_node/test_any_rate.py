@@ -97,7 +97,7 @@ def test_prod_takes_it_all_at_once(node, watchdog, record, kind, attempt):
     outcome = scenario.play(node, AT_ONCE)
     record(outcome, **how_it_went(watchdog, ended))
     assert (outcome.prod, outcome.prod_reached_mib) == ("untouched", scenario.target_mib)
-    until("batch's replacement to be held", scenario.batch.is_held)
+    scenario.batch.wait_until_held()
     assert watchdog.restarts() == 0
 
 
@@ -109,7 +109,7 @@ def test_a_new_pod_maps_too_much(node, watchdog, record, attempt):
     assert available < NEWCOMER.holds_mib
     NEWCOMER.create()
     newcomer = NEWCOMER.ready_pod()
-    until("batch's replacement to be held", BATCH.is_held)
+    BATCH.wait_until_held()
     stayed_ready = is_ready_throughout(SETTLE_SECONDS)
     fates = [fate(prod), fate(newcomer)]
     record(
@@ -135,7 +135,7 @@ def test_a_kill_by_the_kernel_wakes_the_agent(node, watchdog):
     watchdog.install(**BACKSTOP, memoryWatchdogInterval="1h", memoryPressureWarning="11%")
     until("the backstop", lambda: adjustment(node, "batch") == 1000)
     node.sh("echo f >/proc/sysrq-trigger")
-    until("batch's replacement to be held", BATCH.is_held)
+    BATCH.wait_until_held()
     assert ["the kernel has killed it" in line["message"] for line in watchdog.events("evicted")] == [True]
 
 
@@ -157,7 +157,7 @@ def test_room_is_made_for_a_new_pod(node, watchdog, record, attempt):
     prod, kills = replace(PROD, holds_mib=1350, expects_mib=1350, waits_for_room=True), node.kernel_kills()
     prod.create()
     pod = prod.ready_pod()
-    until("batch's replacement to be held", BATCH.is_held)
+    BATCH.wait_until_held()
     record(prod=fate(pod), kernel_kills=node.kernel_kills() - kills)
     assert (fate(pod), node.kernel_kills()) == ("untouched", kills)
     until("the condition", lambda: "to make room for models/prod" in condition(BATCH.service()).get("message", ""))

@@ -40,7 +40,7 @@ def block(booted, release):
         Scenario().start()
         release.wait_until_it_sees(2)
         assert Scenario().play(booted, 20).prod_survived
-        until("batch's replacement to be held", BATCH.is_held)
+        BATCH.wait_until_held()
         yield Block(time.monotonic(), PROD.ready_pod(), BATCH.pods()[0], booted.kernel_kills())
     finally:
         workloads.remove_all()

@@ -24,7 +24,7 @@ def test_prod_survives_with_no_edits(node, watchdog, record, attempt):
     assert outcome.prod_survived, outcome
     assert (outcome.prod_reached_mib, outcome.batch) == (PLAIN.target_mib, "evicted")
     assert (watchdog.restarts(), watchdog.metric("evictions_total")) == (0, evictions + 1)
-    until("batch's replacement to be held", PLAIN.batch.is_held)
+    PLAIN.batch.wait_until_held()
 
 
 def test_an_uninstall_at_critical_removes_the_conditions_and_has_the_replacement_placed(node, watchdog):
@@ -34,7 +34,7 @@ def test_an_uninstall_at_critical_removes_the_conditions_and_has_the_replacement
     prod, batch = (replace(workload, holds_mib=300) for workload in (PROD, BATCH))
     Scenario(prod, batch).start()
     watchdog.install(memoryPressureWarning="95%", memoryPressureCritical="90%", friendlyFireGuard="0.1")
-    until("batch's replacement to be held", batch.is_held, 300)
+    batch.wait_until_held()
     until("Critical", lambda: condition(prod.service()).get("reason") == "Critical")
 
     watchdog.uninstall(hooks=True)

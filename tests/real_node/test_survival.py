@@ -33,7 +33,7 @@ def assert_batch_gave_way(outcome, watchdog, scenario):
     assert outcome.prod_survived, outcome
     assert (outcome.prod_reached_mib, outcome.batch) == (scenario.target_mib, "evicted")
     until("the hold", watchdog.holds)
-    until("batch's replacement to be held", scenario.batch.is_held)
+    scenario.batch.wait_until_held()
     assert condition(scenario.batch.service())["reason"] == "Evicted"
 
 

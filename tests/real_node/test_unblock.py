@@ -4,7 +4,6 @@ from dataclasses import replace
 import pytest
 
 from tests.real_node.scenario import BATCH, PROD, Scenario
-from tests.real_node.shell import until
 from tests.rig.command import command
 
 
@@ -17,7 +16,7 @@ def test_unblock_brings_back_a_workload_that_the_agent_would_keep_away(node, wat
     scenario.start()
     watchdog.wait_until_it_sees(2)
     PROD.grow(800, 100)
-    until("batch's replacement to be held", BATCH.is_held)
+    BATCH.wait_until_held()
 
     done = command("unblock", "models/batch", "--cluster", env={"KUBECONFIG": os.environ["KUBECONFIG"]})
     assert (done.returncode, done.stdout) == (0, "models/batch is unblocked on node-1.\n"), done

@@ -66,6 +66,10 @@ class Workload:
         reasons = [condition(pod, "PodScheduled").get("message", "") for pod in self.pods()]
         return len(reasons) == 1 and "anti-affinity" in reasons[0]
 
+    def wait_until_held(self) -> None:
+        """A kubelet that saw the shortage too taints the node for five minutes, and the scheduler names only that."""
+        until(f"{self.name}'s replacement to be held", self.is_held, seconds=480)
+
     def service(self) -> dict:
         return json.loads(kubectl("get", "inferenceservice", self.name, f"--namespace={NAMESPACE}", "--output=json"))
 
