@@ -1,6 +1,7 @@
 """--on-event and --notify-url."""
 
 import json
+import select
 import signal
 import socket
 import threading
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 from tests.rig.command import command, refusal, with_prelude
-from tests.rig.host import CRITICAL, NORMAL
+from tests.rig.host import CRITICAL, NORMAL, WARNING
 from tests.rig.waiting import free_port, until
 
 ODD_NAME = 'it\'s "$(touch pwned)" `id`; \\'
@@ -106,6 +107,9 @@ def test_hooks_that_hang_delay_no_eviction_and_are_ended(host, start_agent):
         hooks = ("--on-event=sleep 600", f"--notify-url=http://127.0.0.1:{silent.getsockname()[1]}/")
         shorter = "import agent.report.notices as notices; notices.TIMEOUT_SECONDS = 3; notices.MAX_WAITING = 1"
         agent = start_agent(*host.flags, "--eviction-enabled", *hooks, env=with_prelude(host.folder, shorter))
+        host.kernel.memory(WARNING)
+        until(psutil.Process(agent.process.pid).children, "the command to hang")
+        until(lambda: select.select([silent], [], [], 0)[0], "the request to hang")
         host.kernel.memory(CRITICAL)
         assert victim.wait(30) == -signal.SIGTERM
         until(lambda: len(agent.logs("notice_failed")) == 4)
