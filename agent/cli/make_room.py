@@ -18,7 +18,7 @@ from agent.host.requests import folder_in
 from agent.host.room import RoomRequest, leave_request
 from agent.policy.claims import CLAIM_SECONDS
 from agent.report.claims import REFUSED, ROOM, WAITING
-from agent.report.client import NoAgentError, parse_status
+from agent.report.client import parse_status
 
 POLL_SECONDS = 0.1
 # At boot a unit may be started before the agent listens.
@@ -75,15 +75,9 @@ def _first_status(status: Callable[[], Json], patience: float) -> Json:
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         with suppress(UserError):
-            return _with_claims(status())
+            return status()
         time.sleep(POLL_SECONDS)
-    return _with_claims(status())
-
-
-def _with_claims(status: Json) -> Json:
-    if "claims" not in status:
-        raise NoAgentError("that agent is of an earlier release, which makes no room")
-    return status
+    return status()
 
 
 def _folder(status: Json, name: str, state_dir: str) -> Path:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from agent.cli.options import add_cluster_options
 from agent.common.errors import UserError
 from agent.common.types import Json
-from agent.report.client import ANSWER_SECONDS, checked, fetch, local_url
+from agent.report.client import ANSWER_SECONDS, fetch, local_url
 from agent.settings import Settings
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def connect(kubeconfig: str, context: str | None) -> "Api":
 def survey(api: "Api", namespace: str | None, node: str | None) -> list[Json]:
     from agent.kube.agents import ask_agents, find_agents
 
-    return ask_agents(api, find_agents(api, namespace, node), ANSWER_SECONDS if node else ROW_SECONDS, checked)
+    return ask_agents(api, find_agents(api, namespace, node), ANSWER_SECONDS if node else ROW_SECONDS)
 
 
 def one_agent(args: argparse.Namespace, settings: Settings, if_several: str) -> Callable[[str], bytes]:

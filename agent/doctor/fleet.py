@@ -44,7 +44,7 @@ def _check_agent(api: Api, row: Json) -> list[Finding]:
         (limit["total_bytes"], limit["critical_bytes"]) for limit in status["limits"] if limit["name"] in (HOST, PODS)
     ]
     # Where the settings need a GPU that is unknown, that is among the problems already.
-    findings += check_gpus(status.get("gpus", []), Mode.KUBERNETES, is_needed=False)
+    findings += check_gpus(status["gpus"], Mode.KUBERNETES, is_needed=False)
     return [*findings, *check_node(api, row["node"], limits, status["eviction"] == "on")]
 
 

@@ -10,6 +10,7 @@ from agent.common.types import Json
 from agent.declared.pods import AGENT_LABEL
 from agent.kube.api import Api, ApiError, path
 from agent.kube.objects import has_finished, phase
+from agent.report.client import parse_status
 
 T = TypeVar("T")
 
@@ -33,13 +34,13 @@ def find_agents(api: Api, namespace: str | None, node: str | None) -> list[Json]
     raise UserError(f"no pod{where} of {api.server} is labelled {'='.join(AGENT_LABEL)}")
 
 
-def ask_agents(api: Api, pods: list[Json], seconds: float, check: Callable[[Json, str], Json]) -> list[Json]:
+def ask_agents(api: Api, pods: list[Json], seconds: float) -> list[Json]:
     """A row for each pod, with its `status` or with the `error` that came in its place."""
 
     def ask(pod: Json) -> Json:
         metadata, status, error = pod["metadata"], None, None
         try:
-            status = check(_status(api, pod, seconds), "its port")
+            status = _status(api, pod, seconds)
         except UserError as failure:
             error = str(failure)
         names = {"node": pod["spec"].get("nodeName", ""), "namespace": metadata["namespace"], "pod": metadata["name"]}
@@ -77,7 +78,7 @@ def _proxy(pod: Json) -> str:
 
 def _status(api: Api, pod: Json, seconds: float) -> Json:
     try:
-        return api.get(f"{_proxy(pod)}/status", timeout=seconds)
+        return parse_status(api.download(f"{_proxy(pod)}/status", seconds), "its port")
     except ApiError as error:
         if error.status == 403:
             raise UserError("you may not get pods/proxy") from None

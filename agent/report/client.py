@@ -1,7 +1,7 @@
 """Asks an agent for its status, its history or its records."""
 
 import json
-from typing import Any
+from typing import Any, NoReturn
 
 import urllib3
 
@@ -16,6 +16,13 @@ class NoAgentError(UserError):
     """Nothing listens there, or something that is not an agent: 9090 is Prometheus's port too."""
 
 
+class _StatusPart(dict[str, Any]):
+    """An object of /status, at any depth. An agent of another release may lack any key that a command reads."""
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise UserError(f"the agent is of another release: its status has no `{key}`. Use that release's command")
+
+
 def local_url(bind_address: str, port: int) -> str:
     host = "127.0.0.1" if bind_address in ("", "0.0.0.0", "::") else bind_address
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -27,10 +34,12 @@ def fetch_status(url: str) -> Json:
 
 def parse_status(content: bytes, where: str) -> Json:
     try:
-        document = json.loads(content)
-    except (json.JSONDecodeError, UnicodeError, RecursionError):
+        document = json.loads(content, object_hook=_StatusPart)
+    except (ValueError, RecursionError):
         document = None
-    return checked(document, where)
+    if not isinstance(document, dict) or not document.keys() >= _KEYS:
+        raise NoAgentError(f"what answers at {where} is not an llmkube-watchdog agent")
+    return document
 
 
 def fetch(url: str, route: str) -> bytes:
@@ -55,9 +64,3 @@ def _base(url: str) -> str:
     """`url` may lack its scheme, and may end in /status."""
     base = url.strip().rstrip("/").removesuffix("/status")
     return base if "://" in base else f"http://{base}"
-
-
-def checked(document: Any, where: str) -> Json:
-    if not isinstance(document, dict) or not document.keys() >= _KEYS:
-        raise NoAgentError(f"what answers at {where} is not an llmkube-watchdog agent")
-    return document

@@ -9,7 +9,7 @@ MAX_LISTED = 5
 
 def largest_unmanaged(statuses: Iterable[Json]) -> list[Json]:
     """From each agent's status. The largest pod stands for all that share its selector."""
-    pods = [pod for status in statuses for pod in status.get("unmanaged", ())]  # an earlier release lists none
+    pods = [pod for status in statuses for pod in status["unmanaged"]]
     largest: dict[str, Json] = {}
     for pod in sorted(pods, key=lambda pod: -pod["resident_bytes"]):
         largest.setdefault(pod["selector"] or f"{pod['namespace']}/{pod['name']}", pod)

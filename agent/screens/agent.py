@@ -70,7 +70,7 @@ def _memory(status: Json) -> Iterator[RenderableType]:
         marks = f"W: Warning below {format_bytes(limit['warning_bytes'])}"
         table.add_row("", plain(f"{marks}, C: Critical below {format_bytes(limit['critical_bytes'])}", "dim"))
     table.add_row("Forecast", _forecast(status))
-    if status.get("growing"):  # an agent of an earlier release has no such key
+    if status["growing"]:
         table.add_row("Growing", plain(status["growing"]["explanation"]))
     guard = status["guard"]
     if guard["ratio"] is not None:
@@ -82,7 +82,7 @@ def _memory(status: Json) -> Iterator[RenderableType]:
 
 
 def _gpus(status: Json) -> Iterator[RenderableType]:
-    if not status.get("gpus"):  # an agent of an earlier release has no such key
+    if not status["gpus"]:
         return
     table = grid("", "", ">")
     for gpu in status["gpus"]:
@@ -96,10 +96,9 @@ def _gpus(status: Json) -> Iterator[RenderableType]:
         for workload in status["workloads"]:
             for use in workload["gpus"]:
                 if use["index"] == gpu["index"]:
-                    budget = (
-                        f" of its {format_bytes(workload['gpu_limit_bytes'])}" if workload["gpu_limit_bytes"] else ""
-                    )
-                    table.add_row("", plain(title(workload)), format_bytes(use["bytes"]) + budget)
+                    gpu_limit = workload["gpu_limit_bytes"]
+                    of_limit = f" of its {format_bytes(gpu_limit)}" if gpu_limit else ""
+                    table.add_row("", plain(title(workload)), format_bytes(use["bytes"]) + of_limit)
         for outsider in gpu["outsiders"]:
             name = f"{outsider['name']} (pid {outsider['pid']}), not managed"
             table.add_row("", plain(name, "yellow"), format_bytes(outsider["bytes"]))
@@ -143,20 +142,19 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
         # Replicas share a name.
         shown = plain(f"{name} ({workload['instance']})" if names.count(name) > 1 else name)
         verdict = plain(spared) if spared else plain("no: first in line", "red") if is_victim else plain("no")
-        # An agent of an earlier release gives none of these.
-        if workload.get("model") not in (None, workload["name"]):
+        if workload["model"] not in (None, workload["name"]):
             shown.append(plain(f", {workload['model']}"))
-        if workload.get("orphaned"):
+        if workload["orphaned"]:
             shown.append(", orphaned", "yellow")
-        if workload.get("ready") is False:
+        if workload["ready"] is False:
             shown.append(", not Ready", "yellow")
-        pod_priority = f" ({workload['pod_priority']})" if workload.get("pod_priority") else ""
+        pod_priority = f" ({workload['pod_priority']})" if workload["pod_priority"] else ""
         table.add_row(shown, plain(workload["priority"] + pod_priority), size, verdict)
     yield table
 
 
 def _unmanaged(status: Json) -> Iterator[RenderableType]:
-    if status.get("unmanaged"):  # an agent of an earlier release has no such key
+    if status["unmanaged"]:
         yield unmanaged_table(status["unmanaged"])
 
 
@@ -169,7 +167,7 @@ def unmanaged_table(pods: list[Json]) -> RenderableType:
 
 
 def _kernel_order(status: Json) -> Iterator[RenderableType]:
-    if status.get("kernel_order"):  # an agent of an earlier release has no such key
+    if status["kernel_order"]:
         table = grid("In the kernel's order", ">oom_score", ">oom_score_adj")
         for workload in status["kernel_order"]:
             table.add_row(plain(title(workload)), str(workload["oom_score"]), str(workload["oom_score_adj"]))
@@ -177,7 +175,7 @@ def _kernel_order(status: Json) -> Iterator[RenderableType]:
 
 
 def _claims(status: Json) -> Iterator[RenderableType]:
-    if status.get("claims"):  # an agent of an earlier release has no such key
+    if status["claims"]:
         table = grid("Expects memory", ">Host", ">GPU", "Room")
         for claim in status["claims"]:
             sizes = (format_bytes(claim[key]) if claim[key] else "" for key in ("expected_bytes", "expected_gpu_bytes"))
@@ -191,7 +189,7 @@ def _blocks(status: Json) -> Iterator[RenderableType]:
     table = grid("Blocked", ">For", "Waiting for")
     for block in status["blocks"]:
         unheld = "; no hold keeps it away" if status["mode"] == "kubernetes" and not block["held"] else ""
-        room = f"; it made room for {block['room_for']}" if block.get("room_for") else ""
+        room = f"; it made room for {block['room_for']}" if block["room_for"] else ""
         explanation = plain(block["explanation"] + room + unheld)
         table.add_row(plain(title(block)), format_seconds(round(block["blocked_seconds"])), explanation)
     yield table

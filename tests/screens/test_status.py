@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
+from agent.report.server import JSON, Server
 from tests.rig.command import COMMAND, command, environment, refusal
 from tests.rig.host import CRITICAL
 from tests.rig.stand_ins import agent_pod, own_address, silent_listener
@@ -67,6 +69,17 @@ def test_what_is_not_an_agent_is_one_line(host, start_agent):
     assert "is not an llmkube-watchdog agent" in refusal("status", "--url", start_agent(*host.flags).url + "/other")
     assert "cannot ask" in refusal("status", "--url", "http://127.0.0.1:port")
     assert "does not exist" in refusal("status", "--cluster")
+
+
+@pytest.mark.parametrize("key", ["claims", "orphaned"])
+def test_a_status_of_another_release_is_one_line(host, start_agent, key):
+    host.workload("chat")
+    agent = start_agent(*host.flags)
+    agent.await_workloads(1)
+    answer = agent.get("/status")[1].replace(f'"{key}"', '"renamed"').encode()
+    with Server("127.0.0.1", 0, {"/status": lambda: (200, JSON, answer)}) as other:
+        threading.Thread(target=other.handle_request, daemon=True).start()
+        assert f"of another release: its status has no `{key}`" in refusal("status", "--port", other.port)
 
 
 @pytest.mark.skipif(not own_address(), reason="the pod proxy needs an address that is not loopback")
