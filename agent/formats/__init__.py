@@ -1,6 +1,5 @@
-"""What the agent stores: the state file, the hold's annotation and incident records.
+"""What the agent stores: its state files, the hold's annotation, the history and incident records.
 
-Each stored shape is a class of its own, whose field names are the keys that users have on disk. They are never renamed
-or removed, and a new one needs a default. `of` makes one from an internal value and `load` goes back, so the internal
-values are free to change.
+The values of `agent.policy` are the schema, so their field names are keys on users' disks. A new field needs a default
+and nothing else. To rename or remove one, raise the format's version and add a function to `migrations.py`.
 """

@@ -1,11 +1,10 @@
 """A node's history, as it is stored and as `history -o json` prints it."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Literal
 
-from agent.formats.codec import encode, validate
-from agent.formats.ledger import StoredEviction
+from agent.formats.codec import decode, encode, validate
+from agent.policy.ledger import Eviction
 
 VERSION = 1
 Killer = Literal["kernel", "kubelet"]
@@ -55,7 +54,7 @@ class Incident:
 @dataclass(kw_only=True)
 class StoredHistory:
     incidents: list[Incident] = field(default_factory=list)
-    evictions: list[StoredEviction] = field(default_factory=list)  # the budget, where no state file outlasts the agent
+    evictions: list[Eviction] = field(default_factory=list)  # the budget, where no state file outlasts the agent
 
 
 def encode_history(history: StoredHistory) -> str:
@@ -64,11 +63,4 @@ def encode_history(history: StoredHistory) -> str:
 
 def decode_history(content: str | bytes) -> StoredHistory:
     """Raises ValueError."""
-    try:
-        document = json.loads(content)
-        version = document["version"]
-    except (KeyError, TypeError, RecursionError):
-        raise ValueError("it is no history") from None
-    if version != VERSION:
-        raise ValueError(f"format version {version!r} is not known to this release")
-    return validate(StoredHistory, document)
+    return decode(content, {VERSION: lambda document: validate(StoredHistory, document)})

@@ -1,9 +1,8 @@
 """The file of the starts that the agent owes: each service that it has stopped, and the block that this waits for."""
 
-import json
 from dataclasses import dataclass
 
-from agent.formats.codec import encode, validate
+from agent.formats.codec import decode, encode, validate
 
 VERSION = 1
 
@@ -25,8 +24,5 @@ def encode_starts(starts: list[StoredStart]) -> str:
 
 
 def decode_starts(content: bytes) -> list[StoredStart]:
-    """Raises ValueError, KeyError or TypeError."""
-    document = json.loads(content)
-    if document["version"] != VERSION:
-        raise ValueError(f"format version {document['version']!r} is not known to this release")
-    return [validate(StoredStart, start) for start in document["starts"]]
+    """Raises ValueError."""
+    return decode(content, {VERSION: lambda document: validate(list[StoredStart], document["starts"])})

@@ -1,25 +1,28 @@
 """The state file: a version, and the ledger."""
 
-import json
-
-from agent.formats.codec import encode, validate
-from agent.formats.ledger import StoredLedger
-from agent.formats.ledger_v1 import LedgerV1
+from agent.common.types import Json
+from agent.formats.codec import decode, encode, fields_of, validate
+from agent.formats.migrations import ledger_from_v1, ledger_from_v2, renamed, update_workloads, without
 from agent.policy.ledger import Ledger
 
 VERSION = 2
 
 
 def encode_state(ledger: Ledger) -> str:
-    """Not indented: that takes four times as long, and a stop waits for this."""
-    return encode({"version": VERSION} | vars(StoredLedger.of(ledger)))
+    """Refusals are left out: a new agent tries every victim afresh."""
+    stored = renamed(without(fields_of(ledger), "refusals"), history="evictions")
+    return encode({"version": VERSION} | stored)
 
 
 def decode_state(content: bytes) -> Ledger:
-    """Raises ValueError, KeyError or TypeError."""
-    document = json.loads(content)
-    if document["version"] == 1:
-        return validate(LedgerV1, document).upgrade().load()
-    if document["version"] == VERSION:
-        return validate(StoredLedger, document).load()
-    raise ValueError(f"format version {document['version']!r} is not known to this release")
+    """Raises ValueError."""
+    return decode(content, {1: open_ledger_v1, 2: _open_ledger_v2})
+
+
+def open_ledger_v1(document: Json) -> Ledger:
+    update_workloads(document)
+    return _open_ledger_v2(ledger_from_v1(document))
+
+
+def _open_ledger_v2(document: Json) -> Ledger:
+    return validate(Ledger, ledger_from_v2(document))

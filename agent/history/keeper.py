@@ -10,7 +10,6 @@ from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
 from agent.common.state_dir import aside_of, write_whole
 from agent.formats.history import StoredHistory, decode_history, encode_history
-from agent.formats.ledger import StoredEviction
 from agent.history.journal import Journal, KillSource, bounded
 from agent.policy.decide import Step
 from agent.policy.ledger import Eviction
@@ -101,13 +100,13 @@ class Keeper:
             cause = " ".join(str(error).split())[:200]
             log.error("state_unreadable", message=f"the history cannot be read ({cause}), and is set aside")
         else:
-            self._on_budget([eviction.load() for eviction in history.evictions])
+            self._on_budget(history.evictions)
             self.journal.take_over(history.incidents)
         self._saved = content
 
     def _content(self, store: Store) -> str:
         budget = self._budget[-MAX_EVICTIONS:] if store.keeps_budget else ()
-        history = StoredHistory(incidents=self.journal.incidents, evictions=list(map(StoredEviction.of, budget)))
+        history = StoredHistory(incidents=self.journal.incidents, evictions=list(budget))
         while len(content := encode_history(history)) > store.max_bytes and history.incidents:
             history.incidents = bounded(history.incidents, len(history.incidents) * 3 // 4)
         return content

@@ -119,6 +119,5 @@ def _discovered(argv: Argv, runtime: str) -> Workload:
         key="",
         name=alias[:MAX_NAME_LENGTH] or ("llama-server" if runtime == "llamacpp" else runtime),
         group="command:" + digest(*filter(None, lasting)),
-        former_group="command:" + digest(basename(argv[0]), *argv[1:]),
         runtime=runtime,
     )

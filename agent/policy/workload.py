@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Priority(StrEnum):
@@ -37,8 +38,9 @@ class Size:
     gpu_bytes: tuple[tuple[int, int], ...] = ()  # each GPU's index, and what it holds there
 
 
-@dataclass(frozen=True, slots=True)
-class Growth:
+class Growth(NamedTuple):
+    """A tuple, because holds and the state file store it as a list."""
+
     limit: str
     grown_bytes: int
     seconds: float
@@ -51,7 +53,6 @@ class Workload:
     namespace: str = ""  # only a pod has one
     instance: str = ""  # the pod's name, or "pid N"
     group: str = ""  # what a block keeps away; empty if nothing would bring the workload back
-    former_group: str = ""  # what version 1 of the state file called that group, if something else
     model_digest: str = ""  # tells apart the servers of one group that name different models
     role: Role = Role.WHOLE
     model: str = ""  # what its daemon calls it, if it is a model and that is known
@@ -107,7 +108,7 @@ class Workload:
     def is_same_as(self, earlier: "Workload") -> bool:
         """Whether it is another run of that workload. One config entry may match the servers of several models."""
         is_other_model = self.model_digest and earlier.model_digest and self.model_digest != earlier.model_digest
-        return bool(earlier.group) and earlier.group in (self.group, self.former_group) and not is_other_model
+        return bool(earlier.group) and earlier.group == self.group and not is_other_model
 
     @property
     def title(self) -> str:

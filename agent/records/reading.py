@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from agent.common.documents import MAX_DEPTH, file_name
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, format_bytes
-from agent.formats.record import Header, decode_header, decode_step, decode_step_as_written
+from agent.formats.record import Header, decode_header, decode_step
 from agent.policy.decide import Step
 
 # All the records of one directory fit, so that the parts of a long episode can be joined.
@@ -109,8 +109,8 @@ def _numbered_lines(path: str) -> Iterator[tuple[int, str]]:
 def _decode(line: str, header: Header) -> Header | Step:
     """Tidying more than doubles the time, and a step as the agent wrote it needs none."""
     if not _HUGE_NUMBER.search(line):
-        with suppress(ValueError):
-            return _dated(decode_step_as_written(line, header))
+        with suppress(ValueError, RecursionError):
+            return _dated(decode_step(json.loads(line), header))
     document = json.loads(line, object_hook=_tidy)
     if isinstance(document, dict) and "format" in document:
         return decode_header(document)

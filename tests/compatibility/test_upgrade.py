@@ -71,11 +71,11 @@ def test_a_helm_upgrade_and_a_rollback_keep_the_block(released, node, start_agen
         until(lambda: [kept["id"] for kept in agent.status()["blocks"]] == [block["id"]])
 
 
-def test_a_host_keeps_the_block_of_a_discovered_server_and_its_budget(released, host, start_agent, tmp_path):
+def test_a_host_keeps_its_block_and_its_budget(released, host, start_agent, tmp_path):
     host.workload("prod", evictionProtection=True)
     second = host.workload("second", priority="high")
-    victim = host.run("-m", "big.gguf", "--port", "8080", program="llama-server")
-    flags = [*host.flags, "--discover", "--eviction-enabled", "--max-evictions=1", f"--state-dir={tmp_path}/state"]
+    victim = host.workload("batch", priority="batch")
+    flags = [*host.flags, "--eviction-enabled", "--max-evictions=1", f"--state-dir={tmp_path}/state"]
     agent = start_agent(*flags, f"--record-dir={tmp_path}/records", program=program_of(released))
     host.kernel.memory(CRITICAL)
     assert victim.wait(30) == -signal.SIGTERM

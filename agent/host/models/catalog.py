@@ -89,7 +89,7 @@ class Catalog:
         owner = _configured_owner(info, table)
         owners_entries = owner.match.entries if owner and owner.match else frozenset()
         if info.workload and not owner:
-            yield info.as_workload(replace(info.workload, role=Role.DAEMON, group="", former_group=""))
+            yield info.as_workload(replace(info.workload, role=Role.DAEMON, group=""))
         for child in children:
             if not (model_id := daemon.server.model_id(child.argv)):
                 continue
