@@ -1,19 +1,17 @@
 """Keeps `oom_score_adj` such that the kernel's first choice is the agent's, and puts the old values back."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 
 import structlog
 
 from agent.backstop.scores import read_score, write_adjustment
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
-from agent.common.state_dir import UNDECODABLE, cannot_read, set_aside, write_whole
+from agent.common.stored_file import StoredFile
 from agent.common.types import Json
 from agent.formats.adjustments import Adjustment, decode_adjustments, encode_adjustments
 from agent.policy.backstop import adjustment_for
 from agent.policy.workload import Workload
 
-FILE_NAME = "adjustments.json"
 POLL_SECONDS = 0.5
 # A runtime or a start script may set a new process's value after the agent has.
 YOUNG_SECONDS = 10.0
@@ -27,12 +25,13 @@ log = structlog.get_logger()
 class Adjuster:
     def __init__(self, processes: Processes, state_dir: str, clock: Clock) -> None:
         self._processes = processes
-        self._path = Path(state_dir, FILE_NAME) if state_dir else None
+        self.file = StoredFile(state_dir, "adjustments")
         self._clock = clock
         self._first: frozenset[str] = frozenset()
         self._applied_first: frozenset[str] | None = None
         self._seen_at: dict[str, float] = {}
-        self._changed = self._saved = self._load()  # by the process's key
+        # By the process's key.
+        self._changed = self.file.load(decode_adjustments, "its old values do not come back") or {}
         self.failure = ""
         self.job = Job("kernel backstop", self._adjust)
 
@@ -49,6 +48,7 @@ class Adjuster:
     def restore(self, seconds: float) -> None:
         self.want(())
         self.job.wait_for_turn(seconds)
+        self.file.wait_until_durable(seconds / 4)
 
     def kernel_order(self, workloads: Iterable[Workload]) -> list[Json]:
         """As the kernel has it now. Each workload stands where its most exposed process does."""
@@ -65,7 +65,6 @@ class Adjuster:
         first, now = self._first, self._clock()
         if not first and not self._changed:
             self.failure = ""
-            self._save()
             return WHEN_WOKEN
         owners = {key: workload for workload, keys in self._processes().items() for key in keys}
         self._seen_at = {key: self._seen_at.get(key, now) for key in owners}
@@ -84,10 +83,11 @@ class Adjuster:
             changed |= {key: change} if change else {}
         if failure and failure != self.failure:
             log.error("backstop_failed", message=failure)
+        if changed != self._changed:
+            self.file.save(encode_adjustments(changed))
         self._changed = changed
         self._applied_first = first
         self.failure = failure
-        self._save()
         return POLL_SECONDS
 
     def _adjust_one(
@@ -103,18 +103,3 @@ class Adjuster:
         if wanted != current:
             write_adjustment(key, wanted)
         return Adjustment(workload=workload, original=original, applied=wanted) if wanted != original else None
-
-    def _load(self) -> dict[str, Adjustment]:
-        if not (self._path and self._path.exists()):
-            return {}
-        try:
-            return decode_adjustments(self._path.read_bytes())
-        except UNDECODABLE as error:
-            message = f"{cannot_read(self._path, error)}, so its old values do not come back{set_aside(self._path)}"
-            log.error("state_unreadable", message=message)
-            return {}
-
-    def _save(self) -> None:
-        if self._path and self._changed != self._saved:
-            write_whole(self._path, encode_adjustments(self._changed))
-            self._saved = self._changed

@@ -31,7 +31,9 @@ class Job:
 
     def __init__(self, name: str, step: Callable[[], float], stuck_after_seconds: float = math.inf) -> None:
         self.name = name
-        self.failures = 0
+        self.failures = 0  # in a row
+        self.all_failures = 0
+        self.failure = ""  # the cause of the last, until a turn succeeds
         self._step = step
         self._stuck_after_seconds = stuck_after_seconds
         self._stuck_at = math.inf
@@ -49,8 +51,16 @@ class Job:
         """Wakes it, and waits that long at most for a turn that begins after this call."""
         wanted = self._turns_begun + 1
         self.wake()
+        self.wait_until(lambda: self._turns_done >= wanted, seconds)
+
+    def wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
+        """Waits that long at most. The condition is looked at after each turn, and when the step calls `notify`."""
         with self._turned:
-            self._turned.wait_for(lambda: self._turns_done >= wanted or not self._thread.ident, seconds)
+            self._turned.wait_for(lambda: condition() or not self._thread.ident, seconds)
+
+    def notify(self) -> None:
+        with self._turned:
+            self._turned.notify_all()
 
     def turn(self) -> float:
         self._woken.clear()
@@ -61,18 +71,21 @@ class Job:
             delay = self._step()
         except UserError as error:
             self.failures += 1
+            self.all_failures += 1
+            self.failure = str(error)
             report = log.warning if self.failures == 1 else log.debug
             report("retrying", job=self.name, message=str(error))
             self._retry_after_seconds = min(error.retry_after_seconds, LONGEST_RETRY_AFTER_SECONDS)
-            return backoff_seconds(self.failures, random.random())
+            delay = backoff_seconds(self.failures, random.random())
+        else:
+            if self.failures:
+                log.info("recovered", job=self.name, message=f"{self.name} works again")
+            self.failures = 0
+            self.failure = ""
         finally:
             self._stuck_at = math.inf
-            with self._turned:
-                self._turns_done = self._turns_begun
-                self._turned.notify_all()
-        if self.failures:
-            log.info("recovered", job=self.name, message=f"{self.name} works again")
-        self.failures = 0
+            self._turns_done = self._turns_begun
+            self.notify()
         return delay
 
     def start(self) -> None:
