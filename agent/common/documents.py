@@ -129,7 +129,8 @@ class _YamlReader:
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
                         raise _error("only mappings can be merged", event)
-                    merged = source | merged
+                    for merged_key, merged_value in source.items():
+                        merged.setdefault(merged_key, merged_value)
             elif key in values and values[key] != value:  # charts do repeat a label, and that leaves no doubt
                 raise _error(f"{key!r} is given twice", event)
             else:

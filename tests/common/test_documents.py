@@ -54,6 +54,12 @@ def test_merges_aliases_and_types_mean_what_they_do_to_pyyaml(read, text):
     assert read(text) == [yaml.safe_load(text)]
 
 
+def test_a_merge_of_very_many_mappings_is_read(read):
+    merged = ", ".join(f"{{key{number}: {number}, first: {number}}}" for number in range(30_000))
+    (document,) = read(f"<<: [{merged}]")
+    assert (len(document), document["first"]) == (30_001, 0)
+
+
 def test_a_bare_equals_sign_is_text_as_in_the_prometheus_operators_crds(read):
     assert read("enum:\n- '!='\n- =\n") == [{"enum": ["!=", "="]}]
 
