@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,8 +22,11 @@ class RecordFolder:
         self._file = self.path
         self._room_bytes = 0  # what may still be written before the folder has to be looked at again
 
-    def append(self, episode: float, at: float, line: bytes) -> None:
-        """`episode` is when it began. Raises OSError, and then leaves no part of the line behind."""
+    def append(self, episode: float, at: float, line: bytes, as_first_line: Callable[[], bytes]) -> None:
+        """`episode` is when it began. Raises OSError, and then leaves no part of the line behind.
+
+        `line` may refer to the one before it, so a new file begins with `as_first_line` instead.
+        """
         if episode != self._episode:
             self._episode = episode
             self._file = self._named(episode)
@@ -32,7 +36,7 @@ class RecordFolder:
             self._file = self._named(at)
             self._room_bytes = 0
             size = 0
-        data = line if size else self._header + line
+        data = line if size else self._header + as_first_line()
         if len(data) > self._room_bytes:
             self._room_bytes = self._make_room(len(data))
         try:

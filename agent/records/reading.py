@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from agent.common.documents import MAX_DEPTH, file_name
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, format_bytes
-from agent.formats.record import Header, decode_header, decode_step
+from agent.formats.record import Header, LostBaseError, decode_header, decode_step
 from agent.policy.decide import Step
 
 # All the records of one directory fit, so that the parts of a long episode can be joined.
@@ -70,11 +70,18 @@ class Record:
             raise self._has_no_step()
 
     def _entries(self) -> Iterator[tuple[int, Header | Step]]:
-        ends_in_broken_json = False
+        previous = None
+        ends_in_broken_json = has_lost_base = False
         for number, line in self._lines:
             ends_in_broken_json = False
             try:
-                yield number, _decode(line, self.header)
+                entry = _decode(line, self.header, previous)
+                previous, has_lost_base = entry if isinstance(entry, Step) else None, False
+                yield number, entry
+            except LostBaseError as error:
+                if not has_lost_base:  # one note stands for the whole run of them
+                    self.damaged.append(DamagedLine(number, str(error)))
+                has_lost_base = True
             except (ValueError, RecursionError) as error:
                 ends_in_broken_json = isinstance(error, json.JSONDecodeError)
                 self.damaged.append(DamagedLine(number, _cause(error)))
@@ -106,15 +113,15 @@ def _numbered_lines(path: str) -> Iterator[tuple[int, str]]:
         raise UserError(f"cannot read {file_name(path)}: {error.strerror}") from None
 
 
-def _decode(line: str, header: Header) -> Header | Step:
+def _decode(line: str, header: Header, previous: Step | None) -> Header | Step:
     """Tidying more than doubles the time, and a step as the agent wrote it needs none."""
     if not _HUGE_NUMBER.search(line):
         with suppress(ValueError, RecursionError):
-            return _dated(decode_step(json.loads(line), header))
+            return _dated(decode_step(json.loads(line), header, previous))
     document = json.loads(line, object_hook=_tidy)
     if isinstance(document, dict) and "format" in document:
         return decode_header(document)
-    return _dated(decode_step(document, header))
+    return _dated(decode_step(document, header, previous))
 
 
 def _dated(step: Step) -> Step:

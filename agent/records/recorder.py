@@ -4,6 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
 from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
@@ -17,6 +18,9 @@ LEAD_SECONDS = 60.0
 # Steps are kept as they are, so that a calm node pays no CPU. One of 110 pods takes about 35 KiB.
 MAX_LEAD_STEPS, MAX_WAITING_STEPS = 70, 100
 CALM_STEP_SECONDS = 0.95
+# A line that stores only the ledger's changes is lost with the line before it. So the whole ledger is stored again as
+# often as this many entries for each step allow, which for a short ledger is every time.
+ENTRIES_PER_STEP = 8
 
 
 class Recorder:
@@ -26,6 +30,8 @@ class Recorder:
         self._waiting: deque[tuple[float, Step]] = deque()
         self._episode: float | None = None  # when it began
         self._is_evicting = False
+        self._written: Step | None = None  # the last
+        self._steps_since_whole = 0
         self.job = Job("recorder", self._write)
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:
@@ -71,9 +77,15 @@ class Recorder:
             while self._waiting:
                 if self._is_evicting:
                     return 0.1  # the eviction goes first
-                episode, step = self._waiting[0]
-                self.folder.append(episode, step.snapshot.at, encode_step(step))
+                self._append(*self._waiting[0])
                 self._waiting.popleft()
         except OSError as error:
             raise UserError(f"cannot keep records in {folder}: {error.strerror}") from None
         return WHEN_WOKEN
+
+    def _append(self, episode: float, step: Step) -> None:
+        entries = len(step.state.ledger.entries) + len(step.snapshot.inventory.found.entries)
+        previous = self._written if entries > ENTRIES_PER_STEP * (self._steps_since_whole + 1) else None
+        self.folder.append(episode, step.snapshot.at, encode_step(step, previous), partial(encode_step, step))
+        self._written = step
+        self._steps_since_whole = self._steps_since_whole + 1 if previous else 0

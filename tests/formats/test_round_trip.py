@@ -37,4 +37,6 @@ def test_a_record_and_the_state_file_give_back_what_went_in(seed):
     header, step = Header(agent_version="1", node="n", policy=filled(Policy, random)), filled(Step, random)
     assert decode_header(json.loads(encode_header(header))) == header
     assert decode_step(json.loads(encode_step(step)), header) == step
+    later = replace(filled(Step, random), state=step.state)
+    assert decode_step(json.loads(encode_step(later, step)), header, step) == later
     assert decode_state(encode_state(step.state.ledger).encode()) == replace(step.state.ledger, refusals=())
