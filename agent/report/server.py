@@ -7,9 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
+
+import structlog
 
 from agent.common.errors import UserError
 from agent.common.jobs import Job
@@ -22,15 +25,27 @@ MAX_CONNECTIONS = 32
 # From the connection to the end of the answer. The chart's slowest probe waits for 20 s.
 CONNECTION_SECONDS = 20.0
 CHUNK_BYTES = 256 * 1024
+# Of a request's line and headers together. http.server alone takes 6 MiB, and needs five times that to parse them.
+MAX_REQUEST_BYTES = 16 * 1024
+
+log = structlog.get_logger()
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: "Server"
     timeout = 5  # of silence
+    # For a request that is refused before its first line is understood.
+    default_request_version = request_version = "HTTP/1.0"
+    requestline = command = ""
 
     def do_GET(self) -> None:
         self.server.mark_asking(self.request)
-        status, content_type, body = self.server.answer(urlsplit(self.path).path)
+        try:
+            path = urlsplit(self.path).path
+        except ValueError:
+            self.send_error(HTTPStatus.BAD_REQUEST)
+            return
+        status, content_type, body = self.server.answer(path)
         with io.BytesIO(body) if isinstance(body, bytes) else body as content:
             size = content.seek(0, io.SEEK_END)
             content.seek(0)
@@ -44,10 +59,23 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET  # noqa: N815
 
     def handle(self) -> None:
-        try:
-            super().handle()
-        except OSError:
-            self.close_connection = True  # the client has left
+        with suppress(OSError):  # the client has left
+            head = self._read_head()
+            if len(head) > MAX_REQUEST_BYTES:
+                self.send_error(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+            else:
+                self.rfile = io.BytesIO(head)
+                self.handle_one_request()
+
+    def _read_head(self) -> bytes:
+        """Up to the first empty line, or to one byte past the limit."""
+        head = b""
+        with self.rfile as stream:
+            while line := stream.readline(MAX_REQUEST_BYTES + 1 - len(head)):
+                head += line
+                if line in (b"\r\n", b"\n"):
+                    break
+        return head
 
     def log_message(self, *_: Any) -> None:
         """A line for every scrape and probe would bury the log."""
@@ -80,6 +108,10 @@ class Server(socketserver.ThreadingTCPServer):
         if route := self._routes.get(path):
             return route()
         return 404, TEXT, " ".join(self._routes).encode() + b"\n"
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """socketserver prints to stderr, where a reader that stalls would hold the connection's place for ever."""
+        log.exception("request_failed", message="a request could not be answered")
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:
