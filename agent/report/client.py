@@ -3,12 +3,13 @@
 import json
 from typing import Any, NoReturn
 
-import urllib3
-
 from agent.common.errors import UserError
+from agent.common.http import NoAnswerError, RequestError, UnreachableError, request
+from agent.common.quantity import MIB
 from agent.common.types import Json
 
 ANSWER_SECONDS = 10.0
+MAX_ANSWER_BYTES = 256 * MIB  # twice what an agent keeps of records
 _KEYS = {"mode", "node", "level", "limits", "guard", "workloads", "blocks", "at_critical"}
 
 
@@ -45,19 +46,18 @@ def parse_status(content: bytes, where: str) -> Json:
 def fetch(url: str, route: str) -> bytes:
     base = _base(url)
     try:
-        response = urllib3.request("GET", base + route, timeout=ANSWER_SECONDS, retries=False)
-    except urllib3.exceptions.NewConnectionError as error:
-        cause = getattr(error.__cause__, "strerror", None) or error
-        raise NoAgentError(f"no agent answers at {base}: {cause}") from None
-    except urllib3.exceptions.TimeoutError:
+        status, content = request("GET", base + route, seconds=ANSWER_SECONDS, most_bytes=MAX_ANSWER_BYTES)
+    except UnreachableError as error:
+        raise NoAgentError(f"no agent answers at {base}: {error}") from None
+    except NoAnswerError:
         raise UserError(f"{base} did not answer within {ANSWER_SECONDS:g} s") from None
-    except (urllib3.exceptions.HTTPError, ValueError) as error:
+    except RequestError as error:
         raise UserError(f"cannot ask {base}: {error}") from None
-    if response.status == 503:
-        raise UserError(f"{base} is not ready: {response.data[:200].decode(errors='replace').strip()}")
-    if response.status != 200:
+    if status == 503:
+        raise UserError(f"{base} is not ready: {content[:200].decode(errors='replace').strip()}")
+    if status != 200:
         raise NoAgentError(f"what answers at {base} is not an llmkube-watchdog agent, or one that has {route}")
-    return response.data
+    return content
 
 
 def _base(url: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import structlog
 
 from agent.common.errors import UserError
+from agent.common.http import request
 from agent.common.jobs import WHEN_WOKEN, Job
 from agent.common.programs import feed_program
 from agent.common.text import printable
@@ -20,7 +21,6 @@ from agent.policy.snapshot import HOST
 from agent.policy.usage import held_bytes
 from agent.report.changes import Change, Kind
 from agent.report.explain import explain_return
-from agent.report.webhook import post
 
 KINDS = (Kind.LEVEL, Kind.EVICTED, Kind.BLOCKED, Kind.LIFTED, Kind.NOT_BACK)
 TIMEOUT_SECONDS = 10.0
@@ -38,7 +38,7 @@ class Notices:
         if command:
             self._outlets.append(_Outlet("--on-event", lambda body: feed_program(command, TIMEOUT_SECONDS, body)))
         if url:
-            self._outlets.append(_Outlet("--notify-url", lambda body: post(url, TIMEOUT_SECONDS, body)))
+            self._outlets.append(_Outlet("--notify-url", lambda body: _post(url, TIMEOUT_SECONDS, body)))
 
     @property
     def jobs(self) -> list[Job]:
@@ -100,3 +100,9 @@ class _Outlet:
             except UserError as error:
                 log.warning("notice_failed", message=f"{self.job.name} failed: {error}")
         return WHEN_WOKEN
+
+
+def _post(url: str, seconds: float, body: bytes) -> None:
+    status, _ = request("POST", url, body, seconds=seconds, most_bytes=0, uses_proxy=True)
+    if not 200 <= status < 300:
+        raise UserError(f"the server answered {status}")
