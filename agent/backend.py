@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from agent.common.jobs import Job
+from agent.ladder import Stop
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Outcome
@@ -22,8 +23,8 @@ class Backend(Protocol):
     def inventory(self) -> Inventory:
         """The workloads, from what is known already. It never waits on another program."""
 
-    def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
-        """Checks the victim again, sets its block and stops it. Only the evictor calls this, and it may wait."""
+    def prepare_stop(self, attempt: Attempt, block: Block | None, is_needed: Callable[[], bool]) -> Stop | Outcome:
+        """The victim's remedies, or why there are none. The victim is read again before the first of them acts."""
 
     def follow(self, step: Step) -> None:
         """Takes note of the new state, for its jobs to act on. It never waits."""

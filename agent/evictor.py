@@ -1,22 +1,29 @@
-"""The one place that acts. It has its own thread, so a slow API server never stops the sampling."""
+"""The one place that acts. It has its own thread, so a slow stop never holds up the sampling."""
 
+import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 import structlog
 
 from agent.backend import Backend
-from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.ladder import POLL_SECONDS, Ladder, Remedy
 from agent.policy.attempts import REQUESTED_SECONDS
-from agent.policy.config import Policy
+from agent.policy.backstop import cannot_wait_for_the_kubelet
+from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
-from agent.policy.ledger import Attempt, Block
+from agent.policy.forecast import is_out_of_time
+from agent.policy.ledger import Attempt, Block, Ledger, Stage
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Memory
 from agent.policy.trigger import is_still_needed
 
 HEAD_START_SECONDS = 0.01
+
+# The remedies that follow the backend's own. They are given a way to ask whether the attempt has been accepted.
+LastRemedies = Callable[[Attempt, Callable[[], bool]], tuple[Remedy, ...]]
 
 log = structlog.get_logger()
 
@@ -27,6 +34,7 @@ class Evictor:
         backend: Backend,
         policy: Policy,
         *,
+        last_remedies: LastRemedies,
         memory: Callable[[], Memory],
         before_acting: Callable[[], None],
         on_outcome: Callable[[], None],
@@ -34,41 +42,103 @@ class Evictor:
     ) -> None:
         self._backend = backend
         self._policy = policy
+        self._last_remedies = last_remedies
         self._memory = memory
         self._before_acting = before_acting
         self._on_outcome = on_outcome
         self._clock = clock
         self._step: Step | None = None
-        self._requests: deque[tuple[Attempt, Block | None]] = deque()
+        self._known: set[str] = set()  # the attempts that it has been given
+        self._waiting: deque[tuple[Attempt, Block | None]] = deque()
+        self._ladders: tuple[Ladder, ...] = ()
         self._outcomes: deque[Outcome] = deque()
-        self.job = Job("evictor", self._work, stuck_after_seconds=2 * REQUESTED_SECONDS)
+        self._is_closed = False
+        self.job = Job("evictor", self._work, stuck_after_seconds=REQUESTED_SECONDS)
 
     def submit(self, step: Step) -> None:
         self._step = step
+        ledger = step.state.ledger
         # The rules already ask for nothing in a dry run. This holds even if they are wrong.
-        if step.decision.attempts and self._policy.may_act:
-            self._requests.extend((attempt, step.state.ledger.block(attempt.id)) for attempt in step.decision.attempts)
+        ours = [attempt for attempt in ledger.attempts if self._policy.may_act and self._is_ours(attempt)]
+        new = [attempt for attempt in ours if attempt.id not in self._known]
+        self._known &= {attempt.id for attempt in ledger.attempts}
+        self._known |= {attempt.id for attempt in new}
+        if new and not self._is_closed:
+            self._waiting.extend((attempt, ledger.block(attempt.id)) for attempt in new)
             # Python runs one thread at a time, and the reports that follow would hold this one up.
             self.job.wait_for_turn(HEAD_START_SECONDS)
 
     def outcomes(self) -> tuple[Outcome, ...]:
         return tuple(self._outcomes.popleft() for _ in range(len(self._outcomes)))
 
-    def _work(self) -> float:
-        if self._requests:
-            self._outcomes.append(self._carry_out(*self._requests.popleft()))
-            self._on_outcome()
-        return 0.0 if self._requests else WHEN_WOKEN
+    def under_way(self) -> tuple[str, ...]:
+        """The attempts whose ladder has a deadline of its own running."""
+        return tuple(ladder.attempt.id for ladder in self._ladders if ladder.is_under_way)
 
-    def _carry_out(self, attempt: Attempt, block: Block | None) -> Outcome:
-        """Every attempt gets an outcome. After an error, only the victim can show how far the request got."""
+    def close(self, seconds: float) -> None:
+        """Takes no new attempt, and waits that long at most for the answers to those that it has."""
+        self._is_closed = True
+        deadline = time.monotonic() + seconds
+        self.job.wait_for_turn(seconds)
+        while time.monotonic() < deadline and not all(ladder.outcome for ladder in self._ladders):
+            time.sleep(POLL_SECONDS)
+        self.job.stop()
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._step.state.ledger if self._step else Ledger()
+
+    def _is_ours(self, attempt: Attempt) -> bool:
+        """In a cluster, another agent's eviction may need its last remedy. On a host the rules ask for it anew."""
+        return attempt.stage == Stage.REQUESTED or (attempt.accepted and self._policy.mode == Mode.KUBERNETES)
+
+    def _work(self) -> float:
+        for ladder in self._ladders:
+            self._advance(ladder)
+        while self._waiting:
+            self._begin(*self._waiting.popleft())
+        self._ladders = tuple(ladder for ladder in self._ladders if not ladder.is_over)
+        return min((ladder.seconds_to_wait for ladder in self._ladders), default=WHEN_WOKEN)
+
+    def _begin(self, attempt: Attempt, block: Block | None) -> None:
         try:
             self._before_acting()
-            return self._backend.stop(attempt, block, lambda: self._is_still_needed(attempt))
+            stop = self._backend.prepare_stop(attempt, block, lambda: self._is_still_needed(attempt))
         except Exception as error:
-            if not isinstance(error, UserError):
-                log.exception("stop_failed", message=f"the request to stop {attempt.victim.title} failed")
-            return Outcome(attempt.id, Result.UNKNOWN, str(error) or type(error).__name__)
+            log.exception("stop_failed", message=f"the request to stop {attempt.victim.title} failed")
+            stop = Outcome(attempt.id, Result.FAILED, str(error) or type(error).__name__)
+        if isinstance(stop, Outcome):
+            self._answer(stop)
+            return
+        stop = replace(stop, remedies=stop.remedies + self._last_remedies(attempt, lambda: self._is_accepted(attempt)))
+        ladder = Ladder(attempt, stop, lambda waited: self._is_out_of_time(attempt, waited), self.job.wake, self._clock)
+        self._ladders += (ladder,)
+        self._advance(ladder)
+
+    def _advance(self, ladder: Ladder) -> None:
+        was_unanswered = not ladder.outcome
+        if not self._ledger.attempt(ladder.attempt.id):
+            ladder.end()  # the rules have seen its victim go, or have given the attempt up
+            return
+        ladder.advance()
+        if was_unanswered and ladder.outcome:
+            self._answer(ladder.outcome)
+        elif ladder.is_over:
+            self._on_outcome()
+
+    def _answer(self, outcome: Outcome) -> None:
+        self._outcomes.append(outcome)
+        self._on_outcome()
+
+    def _is_accepted(self, attempt: Attempt) -> bool:
+        entered = self._ledger.attempt(attempt.id)
+        return bool(entered and entered.accepted)
+
+    def _is_out_of_time(self, attempt: Attempt, waited_seconds: float) -> bool:
+        if self._policy.mode == Mode.HOST:
+            return waited_seconds >= POLL_SECONDS and is_out_of_time(attempt.victim, waited_seconds, self._memory())
+        entered = self._ledger.attempt(attempt.id)
+        return bool(entered and cannot_wait_for_the_kubelet(entered, self._memory(), self._clock(), self._policy))
 
     def _is_still_needed(self, attempt: Attempt) -> bool:
         step = self._step

@@ -84,7 +84,7 @@ class Agent:
         self._jobs.append(self._keeper.job)
         host = host or HostMemory(settings.proc_root)
         self._gpus = self._watch_gpus()
-        self._backstop = Backstop(self._policy, self.processes, cgroups, settings.state_dir, self._memory, self._clock)
+        self._backstop = Backstop(self._policy, self.processes, cgroups, settings.state_dir, self._clock)
         self._reporters.insert(0, self._backstop.report)
         self._jobs += self._backstop.jobs
         self._sampler = Sampler(
@@ -95,6 +95,7 @@ class Agent:
         self._evictor = Evictor(
             self.backend,
             self._policy,
+            last_remedies=self._backstop.remedies,
             memory=self._memory,
             before_acting=durable.flush if durable else lambda: None,
             on_outcome=self._nudge,
@@ -135,8 +136,7 @@ class Agent:
     def stop(self) -> None:
         """Lets an eviction that is under way finish, and saves the state. Blocks stay for the next agent."""
         deadline = time.monotonic() + SHUTDOWN_SECONDS
-        self._evictor.job.stop()
-        self._evictor.job.join(SHUTDOWN_SECONDS / 2)
+        self._evictor.close(SHUTDOWN_SECONDS / 2)
         if self._watchdog:
             self._watchdog.job.stop()
             self._watchdog.job.join(SHUTDOWN_SECONDS / 4)

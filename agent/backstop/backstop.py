@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from agent.backstop.adjuster import Adjuster, Processes
-from agent.backstop.pods import Finisher, KernelKills
+from agent.backstop.pods import KernelKills, end_cgroup
 from agent.common.jobs import Clock, Job
+from agent.ladder import Remedy
 from agent.node.cgroups import Cgroups
 from agent.policy.backstop import first_choices
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
+from agent.policy.ledger import Attempt
 from agent.policy.reasons import Skip
 from agent.policy.selector import why_nobody
-from agent.policy.snapshot import Memory
 from agent.policy.workload import Workload
 from agent.report.changes import Change
 
@@ -22,27 +23,21 @@ STALE_SECONDS = 300.0
 class Backstop:
     """While it is off, it only puts back the values that an earlier agent left changed."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        processes: Processes,
-        cgroups: Cgroups,
-        state_dir: str,
-        memory: Callable[[], Memory],
-        clock: Clock,
-    ) -> None:
+    def __init__(self, policy: Policy, processes: Processes, cgroups: Cgroups, state_dir: str, clock: Clock) -> None:
         self._policy = policy
         self._is_on = policy.kernel_backstop and policy.may_act
         self._has_pods = self._is_on and policy.mode == Mode.KUBERNETES
         self._chosen_at = 0.0
         self.adjuster = Adjuster(processes, state_dir, clock)
         self._kills = KernelKills(cgroups, clock)
-        self._finisher = Finisher(cgroups, policy, memory, clock)
+        self._cgroups = cgroups
 
     @property
     def jobs(self) -> list[Job]:
-        adjusting = [self.adjuster.job] if self._is_on or self.adjuster.has_changes else []
-        return adjusting + ([self._finisher.job] if self._has_pods else [])
+        return [self.adjuster.job] if self._is_on or self.adjuster.has_changes else []
+
+    def remedies(self, attempt: Attempt, is_accepted: Callable[[], bool]) -> tuple[Remedy, ...]:
+        return (end_cgroup(attempt, self._cgroups, is_accepted),) if self._has_pods else ()
 
     def killed_among(self, workloads: Iterable[Workload]) -> tuple[Workload, ...]:
         return self._kills.among(workloads) if self._has_pods else ()
@@ -50,7 +45,6 @@ class Backstop:
     def report(self, step: Step, changes: Sequence[Change]) -> None:
         if not self._is_on:
             return
-        self._finisher.follow(step.state.ledger)
         if why_nobody(step.snapshot, self._policy) != Skip.STALE_DATA:
             self._chosen_at = step.snapshot.at
             self._want(first_choices(step, self._policy))

@@ -8,16 +8,15 @@ from typing import NamedTuple
 import structlog
 
 from agent.common.errors import UserError
-from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.jobs import Clock
+from agent.ladder import Remedy, Rung
 from agent.node.cgroups import Cgroups
 from agent.node.files import ReadError, Table
-from agent.policy.backstop import cannot_wait_for_the_kubelet
-from agent.policy.config import Policy
-from agent.policy.ledger import Attempt, Ledger
-from agent.policy.snapshot import Memory
+from agent.policy.config import Mode
+from agent.policy.forecast import STOP_OVERHEAD_SECONDS
+from agent.policy.ledger import Attempt
 from agent.policy.workload import Workload
 
-POLL_SECONDS = 0.05
 # A kill calls for an eviction this long. After that the pod is a workload like any other.
 KILL_SECONDS = 60.0
 _MEMORY_EVENTS, _CGROUP_EVENTS = Table("oom oom_kill"), Table("populated")
@@ -60,44 +59,33 @@ class KernelKills:
         return None
 
 
-class Finisher:
-    def __init__(self, cgroups: Cgroups, policy: Policy, memory: Callable[[], Memory], clock: Clock) -> None:
-        self._cgroups = cgroups
-        self._policy = policy
-        self._memory = memory
-        self._clock = clock
-        self._accepted: list[Attempt] = []
-        self._ended: set[str] = set()
-        self.job = Job("eviction finisher", self._finish)
+def end_cgroup(attempt: Attempt, cgroups: Cgroups, is_accepted: Callable[[], bool]) -> Remedy:
+    victim = attempt.victim
+    was_ended = False
 
-    def follow(self, ledger: Ledger) -> None:
-        before, self._accepted = self._accepted, [attempt for attempt in ledger.attempts if attempt.accepted]
-        if self._accepted and not before:
-            self.job.wake()
-
-    def _finish(self) -> float:
-        """Again and again if need be: a kubelet that has yet to hear of the eviction restarts the container."""
-        accepted = self._accepted
-        self._ended &= {attempt.id for attempt in accepted}
-        for attempt in accepted:
-            if cannot_wait_for_the_kubelet(attempt, self._memory(), self._clock(), self._policy):
-                self._end(attempt)
-        return POLL_SECONDS if accepted else WHEN_WOKEN
-
-    def _end(self, attempt: Attempt) -> None:
-        victim = attempt.victim
-        folder = self._cgroups.pods.get(victim.key)
-        if not folder or not (_CGROUP_EVENTS.read(f"{folder}/cgroup.events") or {}).get("populated"):
-            return
-        try:
-            descriptor = os.open(f"{folder}/cgroup.kill", os.O_WRONLY)
-            try:
-                os.write(descriptor, b"1")
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise UserError(f"cannot end {victim.title} through {folder}/cgroup.kill: {error.strerror}") from None
-        if attempt.id not in self._ended:
-            self._ended.add(attempt.id)
+    def end() -> None:
+        nonlocal was_ended
+        if not is_accepted():  # the API server alone knows the disruption budgets
+            raise UserError("its eviction has not been accepted")
+        folder = cgroups.pods.get(victim.key)
+        if folder and _kill_all_in(folder) and not was_ended:
+            was_ended = True
             message = f"ended {victim.title} ({victim.instance}): memory would run out before the kubelet stops it"
             log.warning("victim_ended", message=message, name=victim.name, eviction_id=attempt.id)
+
+    return Remedy(rung=Rung.END_CGROUP, start=end, seconds=STOP_OVERHEAD_SECONDS[Mode.KUBERNETES])
+
+
+def _kill_all_in(folder: str) -> bool:
+    """Whether anything ran there."""
+    if not (_CGROUP_EVENTS.read(f"{folder}/cgroup.events") or {}).get("populated"):
+        return False
+    try:
+        descriptor = os.open(f"{folder}/cgroup.kill", os.O_WRONLY)
+        try:
+            os.write(descriptor, b"1")
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}/cgroup.kill: {error.strerror}") from None
+    return True

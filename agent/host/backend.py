@@ -7,17 +7,19 @@ from agent.common.jobs import Clock, Job
 from agent.host.births import Births
 from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.models.daemon import PATIENCE_SECONDS
-from agent.host.models.unloading import KILL_AHEAD_SECONDS, unload_request
+from agent.host.models.unloading import unload
 from agent.host.notes import count_matches, near_misses, unnamed_models
 from agent.host.requests import Requests
 from agent.host.room import RoomClaims
 from agent.host.scanner import Scanner
+from agent.host.signals import why_unsignallable
 from agent.host.sizes import TreeSizes
-from agent.host.stopper import Request, Stopper
+from agent.host.stopping import StoppingTree
 from agent.host.supervisors.starts import Starts
 from agent.host.supervisors.supervision import Supervision
 from agent.host.supervisors.warnings import Warnings
 from agent.host.trees import Tree
+from agent.ladder import Remedy, Stop
 from agent.node.processes import can_see_others
 from agent.policy.claims import CLAIM_SECONDS
 from agent.policy.config import Policy
@@ -74,7 +76,7 @@ class HostBackend:
         self._births_scanned = 0
         self._behind_since: float | None = None
         self._sizes = TreeSizes(proc_root)
-        self._stopper = Stopper(self._scanner, memory, on_change, clock)
+        self._stopping: dict[str, StoppingTree] = {}  # the evictor's thread changes it
         self._supervision = Supervision(uses_supervisors, starts)
         self._warnings = Warnings(uses_supervisors, policy)
         self.trees: list[Tree] = []  # of the last scan
@@ -85,7 +87,7 @@ class HostBackend:
     @property
     def jobs(self) -> list[Job]:
         watching = [self._scan_job, self._births.job, self._warnings.job]
-        return [*watching, self._stopper.job, self.starts.job, self.requests.job]
+        return [*watching, self.starts.job, self.requests.job]
 
     @property
     def has_claims(self) -> bool:
@@ -95,7 +97,7 @@ class HostBackend:
 
     def processes(self) -> dict[str, list[str]]:
         """The keys of each workload's. Any thread may ask."""
-        trees = (*self.trees, *self._stopper.stopping())
+        trees = (*self.trees, *self._stopping_trees())
         return {tree.workload.key: [member.key for member in tree.members] for tree in trees}
 
     def rescan(self) -> None:
@@ -111,7 +113,7 @@ class HostBackend:
 
     def inventory(self) -> Inventory:
         stale = self._catch_up()
-        stopping = self._stopper.stopping()
+        stopping = self._stopping_trees()
         leaving = {pid for tree in stopping for pid in tree.pids}
         running = [tree for tree in self.trees if tree.root.process.pid not in leaving and self._runs(tree)]
         self._offered = {tree.workload.key: tree for tree in (*running, *stopping)}
@@ -136,20 +138,25 @@ class HostBackend:
     def measure_coming(self, claimant: Workload) -> Workload:
         return replace(claimant, size=Size(0))
 
-    def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
+    def prepare_stop(self, attempt: Attempt, block: Block | None, is_needed: Callable[[], bool]) -> Stop | Outcome:
         """There is no block to set: the rules ask for a respawn to be stopped when they see one."""
-        victim = attempt.victim
-        if any(tree.workload.key == victim.key for tree in self._stopper.stopping()):
+        key = attempt.victim.key
+        if key in self._stopping:
             return Outcome(attempt.id, Result.CANCELLED, "it is stopping already")
-        if not (tree := self._reread(victim)):
+        if not (tree := self._reread(attempt.victim)):
             return Outcome(attempt.id, Result.CANCELLED, "it has exited or changed")
-        if not is_still_needed():
+        if not is_needed():
             return Outcome(attempt.id, Result.CANCELLED, "memory has recovered")
-        try:
-            self._stopper.stop(tree, *self._how_to_stop(tree, attempt, block))
-        except PermissionError as error:
-            return Outcome(attempt.id, Result.DENIED, str(error))
-        return Outcome(attempt.id, Result.ACCEPTED)
+        stopping = StoppingTree(tree, self._scanner, self._on_change)
+        why_not = why_unsignallable(tree.root.process)
+        if not (remedies := self._remedies(stopping, attempt, block, may_signal=not why_not)):
+            return Outcome(attempt.id, Result.DENIED, why_not)
+
+        def forget() -> None:
+            del self._stopping[key]
+
+        self._stopping[key] = stopping
+        return Stop(remedies=remedies, is_sure=not why_not, is_gone=stopping.is_gone, on_end=forget)
 
     def follow(self, step: Step) -> None:
         self._ledger = ledger = step.state.ledger
@@ -194,16 +201,26 @@ class HostBackend:
             return None
         return replace(tree, workload=replace(tree.workload, size=victim.size))
 
-    def _how_to_stop(self, tree: Tree, attempt: Attempt, block: Block | None) -> tuple[float, Request | None]:
-        """The seconds until SIGKILL, and what takes the place of SIGTERM."""
-        workload = tree.workload
-        if workload.role == Role.MODEL and (daemon := self.catalog.daemon_of(tree.root)):
-            return attempt.grace_seconds - KILL_AHEAD_SECONDS, unload_request(
-                daemon, tree.root, workload.model, attempt
-            )
-        block = block or self._block_of(workload)
+    def _remedies(
+        self, stopping: StoppingTree, attempt: Attempt, block: Block | None, may_signal: bool
+    ) -> tuple[Remedy, ...]:
+        """Gentlest first. Those before the kill share the grace period."""
+        tree, grace_seconds = stopping.tree, attempt.grace_seconds
+        if tree.workload.role == Role.MODEL and (daemon := self.catalog.daemon_of(tree.root)):
+            unloading = unload(daemon, tree.root, tree.workload.model, attempt)
+            # One SIGTERM closes the port of a router's child, and frees nothing.
+            return (unloading, stopping.kill()) if may_signal else (unloading,)
         trees = list(self._offered.values())
-        return attempt.grace_seconds, self._supervision.request(tree, trees, block, attempt.grace_seconds)
+        supervised = self._supervision.remedy(tree, trees, attempt, block or self._block_of(tree.workload))
+        if not may_signal:
+            return (supervised,) if supervised else ()
+        if supervised:
+            half = grace_seconds / 2
+            return replace(supervised, seconds=half), stopping.terminate(half), stopping.kill()
+        return stopping.terminate(grace_seconds), stopping.kill()
+
+    def _stopping_trees(self) -> list[Tree]:
+        return [stopping.tree for stopping in self._stopping.copy().values()]
 
     def _block_of(self, workload: Workload) -> Block | None:
         return next((block for block in self._ledger.blocks if workload.is_same_as(block.victim)), None)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import structlog
+
 from agent.common.jobs import Clock, Job
 from agent.formats.history import Kill
 from agent.kube.api import Api
@@ -20,14 +22,17 @@ from agent.kube.services import MAX_WATCHES
 from agent.kube.victims import Victims
 from agent.kube.wanted_conditions import of_node
 from agent.kube.workloads import Workloads
+from agent.ladder import Remedy, Rung, Stop
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Eviction, Ledger
-from agent.policy.outcome import Outcome
+from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Inventory
 from agent.report.changes import Change
 
 REQUEST_SECONDS = 5.0
+
+log = structlog.get_logger()
 
 
 class KubeBackend:
@@ -90,8 +95,17 @@ class KubeBackend:
         ended, unwanted = tuple(sorted(evicted.ended)), tuple(evicted.unwanted)
         return self._victims.add_to(replace(inventory, found=self._found(), ended=ended, unwanted=unwanted))
 
-    def stop(self, attempt: Attempt, block: Block | None, is_still_needed: Callable[[], bool]) -> Outcome:
-        return evict(self._urgent, self._workloads, self._holds, attempt, block, is_still_needed, self._clock)
+    def prepare_stop(self, attempt: Attempt, block: Block | None, is_needed: Callable[[], bool]) -> Stop:
+        """The eviction has no deadline here: the kubelet keeps the grace period, and the rules keep the rest."""
+
+        def ask() -> Outcome:
+            try:
+                return evict(self._urgent, self._workloads, self._holds, attempt, block, is_needed, self._clock)
+            except Exception as error:  # only the victim can show how far the request got
+                log.exception("stop_failed", message=f"the request to stop {attempt.victim.title} failed")
+                return Outcome(attempt.id, Result.UNKNOWN, str(error) or type(error).__name__)
+
+        return Stop(remedies=(Remedy(rung=Rung.EVICT, start=ask, asks="the API server"),))
 
     def follow(self, step: Step) -> None:
         ledger = step.state.ledger

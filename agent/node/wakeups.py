@@ -5,14 +5,13 @@ import select
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent.common.jobs import WHEN_WOKEN, Job, in_background
+from agent.common.jobs import WHEN_WOKEN, Job
 from agent.node.files import ReadError, Table
 
 # Some task has waited on memory for 0.2 of 2 s, the shortest window that takes no privilege.
 _TRIGGER = b"some 200000 2000000\0"
 # A cgroup whose cache has reached its limit has an event all the time.
 PAUSE_SECONDS = 0.25
-EXIT_SECONDS = 60.0
 _EVENTS = Table("oom_kill")
 
 
@@ -62,18 +61,3 @@ class Wakeups:
             with suppress(OSError, ReadError):
                 self._kills = _EVENTS.parse(os.pread(self._events, 4096, 0), self._events_path)["oom_kill"]
         return self._kills != before
-
-
-def on_exit(pid: int, wake: Callable[[], None]) -> None:
-    """Calls `wake` when that process exits, or after a minute."""
-
-    def wait() -> None:
-        with suppress(OSError, AttributeError):  # it has gone, or the system has no pidfds
-            descriptor = os.pidfd_open(pid)
-            poller = select.poll()
-            poller.register(descriptor, select.POLLIN)
-            poller.poll(EXIT_SECONDS * 1000)
-            os.close(descriptor)
-        wake()
-
-    in_background("victim's exit", wait)

@@ -8,7 +8,6 @@ from agent.common.text import digest
 from agent.policy.config import Mode, Policy
 from agent.policy.ledger import Attempt, Ledger, Refusal, Stage
 from agent.policy.outcome import Outcome, Result
-from agent.policy.reasons import Trigger
 from agent.policy.snapshot import Snapshot
 from agent.policy.workload import Workload
 
@@ -47,6 +46,8 @@ def advance_attempts(ledger: Ledger, snapshot: Snapshot, outcomes: Iterable[Outc
         if answer:
             stage = Stage.STOPPING if answer.result == Result.ACCEPTED else Stage.UNSURE
             attempt = replace(attempt, stage=stage, waiting_since=now)
+        elif _is_to_be_asked_again(attempt, victim, snapshot, policy):
+            attempt = replace(attempt, stage=Stage.REQUESTED)
         is_over = False
         if not snapshot.inventory.stale:
             attempt = _observed(attempt, victim, now)
@@ -68,6 +69,14 @@ def is_interrupted(attempt: Attempt, victim: Workload, policy: Policy) -> bool:
     return policy.mode == Mode.HOST and attempt.accepted and not victim.terminating
 
 
+def _is_to_be_asked_again(attempt: Attempt, victim: Workload | None, snapshot: Snapshot, policy: Policy) -> bool:
+    """On a host no request is on its way once its agent has died, so there is no answer to wait for."""
+    is_trusted = snapshot.memory.limits and not snapshot.inventory.stale and not snapshot.blind
+    is_unanswered = attempt.stage == Stage.UNSURE and not _shows_acceptance(attempt, victim)
+    is_recent = snapshot.at - attempt.at < UNSURE_SECONDS  # an older choice is made afresh
+    return bool(policy.mode == Mode.HOST and policy.may_act and is_trusted and is_unanswered and is_recent)
+
+
 def _is_given_up(attempt: Attempt, victim: Workload, policy: Policy) -> bool:
     """The agent was away past the deadline. What has lived that long is a workload like any other."""
     return attempt.stage == Stage.OVERDUE and is_interrupted(attempt, victim, policy)
@@ -84,9 +93,6 @@ def _answer(attempt: Attempt, given: Outcome | None, victim: Workload | None, sn
         return Outcome(attempt.id, Result.CANCELLED)
     if given or not is_unsure or inventory.stale:
         return given
-    # An earlier agent's, which cannot have worked. Taking it for a stop under way could cost a more important workload.
-    if attempt.trigger == Trigger.RESPAWN and victim and victim.unstoppable and not _shows_acceptance(attempt, victim):
-        return Outcome(attempt.id, Result.CANCELLED)
     patience = UNCONFIRMED_SECONDS if attempt.id in inventory.unconfirmed else UNSURE_SECONDS
     if waited >= patience and not _shows_acceptance(attempt, victim):
         return Outcome(attempt.id, Result.FAILED, "the request got no answer, and had no effect")

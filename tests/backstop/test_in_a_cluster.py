@@ -60,6 +60,19 @@ def test_only_the_evicted_pod_is_ended_and_only_once_memory_runs_out(node, pods,
     node.squeeze(0.5)
     until(lambda: agent.logs("victim_ended"))
     assert ended() == ["batch"]
+    until(lambda: [line["remedy"] for line in agent.logs("remedy_taken")] == ["evict", "end_cgroup"])
+
+
+def test_a_pod_that_an_earlier_agent_evicted_is_ended_too(node, pods, start_agent):
+    node.is_stuck = True
+    node.squeeze(5)
+    first = start_agent(*node.flags, *ON)
+    until(lambda: first.logs("evicted"))
+    first.kill()
+    node.squeeze(0.5)
+    second = start_agent(*node.flags, *ON)
+    until(lambda: second.logs("victim_ended", name="batch"))
+    assert not second.logs("remedy_taken", remedy="evict")
 
 
 def test_a_pod_whose_eviction_is_refused_is_never_ended(node, pods, start_agent):

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from agent.state_file import read_ledger
 from tests.rig.command import with_prelude
 from tests.rig.host import CRITICAL, NORMAL, is_gone
 from tests.rig.waiting import until
@@ -46,6 +47,19 @@ def test_a_victim_that_has_lived_on_since_is_left_alone(host, start_agent, flags
     agent = start_agent(*flags, "--max-grace-period=1s", env=a_month_later)
     until(lambda: agent.logs("block_lifted"))
     assert (stubborn.poll(), agent.workloads()["batch"]["spared"]) == (None, None)
+
+
+def test_a_stop_that_was_saved_and_never_asked_for_is_asked_for_by_the_next_agent(host, start_agent, flags, tmp_path):
+    batch = host.workload("batch")
+    dying = "import os, psutil\npsutil.Process.send_signal = lambda _, number: number and os.kill(os.getpid(), 9)"
+    first = start_agent(*flags, env=with_prelude(tmp_path, dying))
+    host.kernel.memory(CRITICAL)
+    assert (first.process.wait(30), batch.poll()) == (-signal.SIGKILL, None)
+    (saved,) = read_ledger(tmp_path / "state").attempts
+
+    second = start_agent(*flags)
+    assert batch.wait(30) == -signal.SIGTERM
+    assert [line["eviction_id"] for line in until(lambda: second.logs("evicted"))] == [saved.id]
 
 
 @pytest.mark.parametrize("is_respawn", [False, True])

@@ -40,7 +40,7 @@ class AgentProcess:
             Thread=lambda **how: self.process.Thread(**how),
         )
         once_a_second = SimpleNamespace(is_poll_due=lambda _: True, polled=lambda *_: None, seconds_to_wait=lambda: 1.0)
-        modules = ("common.jobs", "evictor", "kube.evict", "state_file")
+        modules = ("common.jobs", "evictor", "ladder", "kube.backend", "kube.evict", "state_file")
         replacements = (
             {"agent.wiring.gpu_sources": lambda *_: []}
             | replacements
@@ -51,7 +51,6 @@ class AgentProcess:
                 "agent.common.jobs.random": random,
                 "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
                 "agent.wiring.Wakeups": lambda *_: SimpleNamespace(job=Job("kernel wake-ups", lambda: WHEN_WOKEN)),
-                "agent.host.stopper.on_exit": lambda *_: None,
                 # The promises learn of an attempt from its step's report, which has to come first here.
                 "agent.evictor.HEAD_START_SECONDS": 0,
                 "agent.wiring.version": str,

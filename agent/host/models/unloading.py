@@ -9,7 +9,7 @@ from agent.common.errors import UserError
 from agent.host.inspection import ProcessInfo
 from agent.host.local_api import TIMEOUT_SECONDS
 from agent.host.models.daemon import Daemon
-from agent.host.stopper import Request
+from agent.ladder import Remedy, Rung
 from agent.policy.ledger import Attempt
 from agent.policy.reasons import Trigger
 
@@ -20,12 +20,12 @@ RESET_TRIES, RESET_PAUSE_SECONDS = 10, 3.0
 log = structlog.get_logger()
 
 
-def unload_request(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attempt) -> Request:
+def unload(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attempt) -> Remedy:
     # A model that is loaded again has a request waiting, and would stay until it had served that.
     is_respawn = attempt.trigger == Trigger.RESPAWN
     was_told = threading.Event()
 
-    def send() -> None:
+    def ask() -> None:
         if is_respawn:
             daemon.prepare_for_kill(name, child.process.pid, child.argv)
         else:
@@ -36,9 +36,13 @@ def unload_request(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attem
         if daemon.server.needs_unload_after_kill or not was_told.wait(TIMEOUT_SECONDS):
             _reset(daemon, name)
 
-    # One SIGTERM closes the port of a router's child, and frees nothing.
-    return Request(
-        to="its server", send=send, is_only_a_prelude=is_respawn, may_use_sigterm=False, after_sigkill=after_sigkill
+    return Remedy(
+        rung=Rung.UNLOAD,
+        start=ask,
+        seconds=attempt.grace_seconds - KILL_AHEAD_SECONDS,
+        asks="its server",
+        is_prelude=is_respawn,
+        undo=after_sigkill,
     )
 
 

@@ -1,22 +1,24 @@
-"""Which supervisor has a workload, whether the agent may go through it, and the request that does so."""
+"""Which supervisor has a workload, whether the agent may go through it, and the remedy that does so."""
 
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 
 from agent.common.errors import UserError
 from agent.common.programs import run_program
 from agent.formats.starts import StoredStart
 from agent.host.entries import Entry
-from agent.host.stopper import Request
 from agent.host.supervisors.registry import SUPERVISORS
 from agent.host.supervisors.starts import Starts
 from agent.host.supervisors.supervisor import Service
 from agent.host.trees import Tree
+from agent.ladder import Remedy, Rung
 from agent.node.cgroups import cgroup_of
 from agent.node.processes import UNREADABLE, origin_of
-from agent.policy.ledger import Block
+from agent.policy.ledger import Attempt, Block
+from agent.policy.outcome import Outcome, Result
 from agent.policy.usage import enclosing_cgroups
 from agent.policy.workload import Role
 
@@ -63,37 +65,47 @@ class Supervision:
         """A workload that the agent may not signal can still be stopped, if its supervisor does it."""
         return [
             replace(tree, workload=replace(tree.workload, unstoppable=""))
-            if tree.workload.unstoppable and self.request(tree, trees, None, 0)
+            if tree.workload.unstoppable and self._supervisor_of(tree, trees)
             else tree
             for tree in trees
         ]
 
-    def request(self, tree: Tree, trees: Sequence[Tree], block: Block | None, grace_seconds: float) -> Request | None:
-        """None if the tree is to be signalled. It is started again when its `block` ends."""
+    def remedy(self, tree: Tree, trees: Sequence[Tree], attempt: Attempt, block: Block | None) -> Remedy | None:
+        """None if nothing supervises the tree alone. It is started again when its `block` ends."""
         block_id = block.id if block else ""
-        entry = entry_with_commands(tree)
-        if entry and not who_shares_entry(entry, tree, trees):
-            return Request(to="its stopCommand", send=lambda: self._run_command(entry, tree, block_id, grace_seconds))
-        service = service_of(tree) if self._is_enabled else None
-        if service and not who_shares_service(service, tree, trees):
-            return Request(to=service.supervisor, send=lambda: self._stop(service, tree, block_id, grace_seconds))
+        seconds = attempt.grace_seconds + COMMAND_OVERTIME_SECONDS
+        match self._supervisor_of(tree, trees):
+            case Entry() as entry:
+                run = partial(self._run_command, entry, tree, block_id, seconds)
+                return Remedy(rung=Rung.SUPERVISOR, start=run, seconds=seconds, asks="its stopCommand")
+            case Service() as service:
+                stop = partial(self._stop, service, tree, block_id, attempt)
+                return Remedy(rung=Rung.SUPERVISOR, start=stop, seconds=seconds, asks=service.supervisor)
         return None
 
-    def _run_command(self, entry: Entry, tree: Tree, block_id: str, grace_seconds: float) -> None:
+    def _supervisor_of(self, tree: Tree, trees: Sequence[Tree]) -> Entry | Service | None:
+        entry = entry_with_commands(tree)
+        if entry and not who_shares_entry(entry, tree, trees):
+            return entry
+        service = service_of(tree) if self._is_enabled else None
+        return service if service and not who_shares_service(service, tree, trees) else None
+
+    def _run_command(self, entry: Entry, tree: Tree, block_id: str, seconds: float) -> None:
+        """It brings no answer, since a command that succeeds may have stopped nothing."""
         workload = tree.workload
         start = StoredStart(
             block_id=block_id, workload=workload.name, group=workload.group, supervisor="", service=entry.name
         )
         with self._starts.owing(start) if block_id and entry.start_command else nullcontext():
-            run_program(entry.stop_command, grace_seconds + COMMAND_OVERTIME_SECONDS)
+            run_program(entry.stop_command, seconds)
 
-    def _stop(self, service: Service, tree: Tree, block_id: str, grace_seconds: float) -> None:
+    def _stop(self, service: Service, tree: Tree, block_id: str, attempt: Attempt) -> Outcome:
         supervisor = SUPERVISORS[service.supervisor]
         state = supervisor.state(service)
         if not state or state.main_pid != tree.root.process.pid:
             raise UserError(f"it is not the main process of {service.name}")
-        if not state.is_running:
-            return  # someone has asked for that already, and what the user stopped is never started
+        if not state.is_running:  # someone has asked for that already, and what the user stopped is never started
+            return Outcome(attempt.id, Result.ACCEPTED)
         start = StoredStart(
             block_id=block_id,
             workload=tree.workload.name,
@@ -105,10 +117,11 @@ class Supervision:
             setup=state.setup,
         )
         with self._starts.owing(start) if block_id else nullcontext():
-            supervisor.stop(service, grace_seconds)
+            supervisor.stop(service, attempt.grace_seconds)
             # If memory ran out first, the victim was killed, and it may be its next run that has now been stopped.
             if block_id and (stopped := supervisor.state(service)) and stopped.run != state.run:
                 self._starts.owe(replace(start, run=stopped.run))
+        return Outcome(attempt.id, Result.ACCEPTED)
 
 
 def _others(tree: Tree, trees: Sequence[Tree]) -> list[Tree]:

@@ -100,6 +100,28 @@ def test_a_stop_that_fails_or_hangs_falls_back_to_signals(host, flags, start_age
         child.kill()
 
 
+@needs_root
+@pytest.mark.parametrize(("stop", "cause"), [("false", "exited with 1"), ("true", "did not stop it in time")])
+def test_a_stop_that_nothing_can_carry_out_is_a_refusal_and_the_choice_moves_on(host, flags, start_agent, stop, cause):
+    victim = host.workload("batch", "--foreign", priority="batch", stopCommand=[stop])
+    second = host.workload("second", priority="low")
+    agent = start_agent(*flags, "--max-grace-period=1s", "--max-evictions=1", program=WITHOUT_CAP_KILL)
+    host.kernel.memory(CRITICAL)
+    assert second.wait(30) == -signal.SIGTERM
+    assert cause in agent.logs("eviction_skipped", reason="api_error", name="batch")[0]["message"]
+    assert [line["name"] for line in until(lambda: agent.logs("evicted"))] == ["second"]
+    status, problems = agent.get("/readyz")
+    assert (status, cause in problems, agent.metric("evictions_total"), victim.poll()) == (503, True, 1, None)
+
+
+def test_each_remedy_that_is_taken_is_logged_gentlest_first(host, flags, start_agent):
+    victim = host.workload("batch", "--stubborn", priority="batch", stopCommand=["true"])
+    agent = start_agent(*flags, "--max-grace-period=1s")
+    host.kernel.memory(CRITICAL)
+    assert victim.wait(30) == -signal.SIGKILL
+    until(lambda: [line["remedy"] for line in agent.logs("remedy_taken")] == ["supervisor", "terminate", "kill"])
+
+
 def test_a_command_is_not_run_for_one_of_several_processes_of_its_entry(host, flags, start_agent):
     ran = host.folder / "ran"
     small = host.workload("batch", priority="batch", stopCommand=["touch", str(ran)])

@@ -179,9 +179,9 @@ class Promises:
             return
         if now == run.signalled_at:
             return  # another process of the same tree
-        choice = next((choice for choice in self.choices if choice.run is run and now - choice.at < 0.1), None)
+        choice = next((choice for choice in reversed(self.choices) if choice.run is run and self._is_due(choice)), None)
         if choice:
-            choice.is_signalled = True
+            choice.is_signalled, choice.agent = True, self._agent
             self.liveness.on_eviction()
             self._note("stopped", "victim", run.app.name, task.pid)
         elif run.signalled_at:
@@ -191,6 +191,11 @@ class Promises:
             promise(self._is_blocked(run), "only what came back during a block is stopped as a respawn")
             self._note("stopped", "respawn", run.app.name, task.pid)
         run.signalled_at, run.is_finishing_owed = now, True
+
+    def _is_due(self, choice):
+        """It has just been made, or its agent died before it could ask for the stop."""
+        is_left_over = choice.agent is not self._agent and not choice.is_signalled
+        return self._time.now - choice.at < (RESUME_SECONDS + 0.1 if is_left_over else 0.1)
 
     def _on_counted(self, eviction_id):
         choice = next(choice for choice in self.choices if choice.id == eviction_id)

@@ -1,0 +1,188 @@
+"""How a victim is stopped, in either mode: by its remedies, gentlest first, until it has gone."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+import structlog
+
+from agent.common.errors import UserError
+from agent.common.jobs import Clock, in_background
+from agent.policy.ledger import Attempt
+from agent.policy.outcome import Outcome, Result
+
+# Most victims go within milliseconds, so the first looks come early. One that is stuck in a driver may never go.
+FIRST_POLL_SECONDS, POLL_SECONDS = 0.005, 0.05
+STUCK_AFTER_SECONDS, STUCK_POLL_SECONDS = 5.0, 1.0
+
+log = structlog.get_logger()
+
+
+class Rung(StrEnum):
+    """The name of a remedy, as the log has it."""
+
+    UNLOAD = "unload"
+    SUPERVISOR = "supervisor"  # or a stopCommand
+    TERMINATE = "terminate"
+    KILL = "kill"
+    EVICT = "evict"
+    END_CGROUP = "end_cgroup"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Remedy:
+    rung: Rung
+    start: Callable[[], Outcome | None]  # returns the answer, if it brings one. Raises a UserError if it fails
+    seconds: float = math.inf  # its deadline, from its start. It also gets the time that the one before left unused
+    asks: str = ""  # the program that `start` waits for. It then runs on a thread of its own
+    is_prelude: bool = False  # the next remedy follows as soon as `start` returns
+    undo: Callable[[], None] | None = None  # mends what it left half done, once a later remedy has ended the victim
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stop:
+    """What a backend can do to one victim."""
+
+    remedies: tuple[Remedy, ...]
+    is_sure: bool = False  # the agent can end the victim itself, so the attempt is accepted with its first remedy
+    is_gone: Callable[[], bool] = lambda: False
+    on_end: Callable[[], None] = lambda: None
+
+
+@dataclass(slots=True)
+class _Taken:
+    remedy: Remedy
+    at: float
+    deadline: float
+    has_returned: bool = False
+    answer: Outcome | None = None
+    failure: str = ""
+
+
+class Ladder:
+    """One attempt's way through its remedies. Only the evictor's thread moves it."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        stop: Stop,
+        is_out_of_time: Callable[[float], bool],
+        wake: Callable[[], None],
+        clock: Clock,
+    ) -> None:
+        """`is_out_of_time` is given the seconds that have been spent on the victim."""
+        self.attempt = attempt
+        self._stop = stop
+        self._is_out_of_time = is_out_of_time
+        self._wake = wake
+        self._clock = clock
+        self._left = deque(stop.remedies)
+        self._taken: list[_Taken] = []
+        self.outcome: Outcome | None = None
+        self.is_over = False
+        if attempt.accepted:  # another agent has taken the first remedy
+            self.outcome = Outcome(attempt.id, Result.ACCEPTED)
+            self._taken.append(_Taken(self._left.popleft(), attempt.waiting_since, math.inf, has_returned=True))
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a remedy is due, or has a deadline that is still to come. Any thread may ask."""
+        return self._is_next_due() or self._clock() < self._taken[-1].deadline < math.inf
+
+    @property
+    def seconds_to_wait(self) -> float:
+        latest, now = self._taken[-1], self._clock()
+        if not self._left and now - latest.at > STUCK_AFTER_SECONDS:
+            return STUCK_POLL_SECONDS
+        return max(FIRST_POLL_SECONDS, min(POLL_SECONDS, now - latest.at, latest.deadline - now))
+
+    def advance(self) -> None:
+        if self._taken and self._stop.is_gone():
+            self.outcome = self.outcome or Outcome(self.attempt.id, Result.ACCEPTED)
+            self._undo_earlier_remedies()
+            self.end()
+            return
+        if self._taken and not self._left and not self._taken[-1].remedy.asks:
+            # The last remedy is repeated: a victim may fork, and a kubelet restarts what it does not know as evicted.
+            self._start(self._taken[-1])
+        while self._is_next_due():
+            self._take_next()
+        self.outcome = self.outcome or self._answer()
+        if self.outcome and self.outcome.result not in (Result.ACCEPTED, Result.UNKNOWN):
+            self.end()
+
+    def end(self) -> None:
+        self.is_over = True
+        self._stop.on_end()
+
+    def _is_next_due(self) -> bool:
+        if not self._taken:
+            return True
+        latest = self._taken[-1]
+        is_spent = latest.failure or (latest.remedy.is_prelude and latest.has_returned)
+        return bool(self._left) and bool(is_spent or self._clock() >= latest.deadline or self._cannot_wait())
+
+    def _cannot_wait(self) -> bool:
+        return bool(self._taken) and self._is_out_of_time(self._clock() - self._taken[0].at)
+
+    def _take_next(self) -> None:
+        """When memory is about to run out, only the last remedy is fast enough."""
+        index = len(self._left) - 1 if self._cannot_wait() else 0
+        remedy, now = self._left[index], self._clock()
+        unused = max(0.0, self._taken[-1].deadline - now) if self._taken else 0.0
+        taken = _Taken(remedy, now, now + remedy.seconds + (unused if unused < math.inf else 0.0))
+        self._taken.append(taken)
+        for _ in range(index + 1):
+            self._left.popleft()
+        if remedy.asks:
+            self._ask(taken)
+        else:
+            self._start(taken)
+        victim = self.attempt.victim
+        message = f"stopping {victim.title} ({victim.instance}): {remedy.rung}"
+        log.info("remedy_taken", message=message, remedy=remedy.rung, name=victim.name, eviction_id=self.attempt.id)
+
+    def _ask(self, taken: _Taken) -> None:
+        def ask() -> None:
+            self._start(taken)
+            self._wake()
+
+        try:
+            in_background(taken.remedy.rung, ask)
+        except RuntimeError as error:  # no thread can be started
+            self._fail(taken, str(error))
+
+    def _start(self, taken: _Taken) -> None:
+        try:
+            taken.answer = taken.remedy.start()
+        except UserError as error:
+            self._fail(taken, str(error))
+        taken.has_returned = True
+
+    def _fail(self, taken: _Taken, cause: str) -> None:
+        remedy, victim = taken.remedy, self.attempt.victim
+        if not taken.failure:
+            step = f"asking {remedy.asks} to stop" if remedy.asks else f"the remedy {remedy.rung} for"
+            message = f"{step} {victim.title} failed: {cause}"
+            log.warning("stop_request_failed", message=message, remedy=remedy.rung, name=victim.name)
+        taken.failure = cause
+
+    def _answer(self) -> Outcome | None:
+        """None while it is open whether any remedy works."""
+        latest = self._taken[-1]
+        if latest.answer:
+            return latest.answer
+        if not self._left and latest.failure:
+            return Outcome(self.attempt.id, Result.DENIED, latest.failure)
+        if self._stop.is_sure:
+            return Outcome(self.attempt.id, Result.ACCEPTED)
+        if not self._left and self._clock() >= latest.deadline:
+            return Outcome(self.attempt.id, Result.DENIED, f"{latest.remedy.asks} did not stop it in time")
+        return None
+
+    def _undo_earlier_remedies(self) -> None:
+        for taken in self._taken[:-1]:
+            if taken.remedy.undo:
+                in_background(f"after {taken.remedy.rung}", taken.remedy.undo)
