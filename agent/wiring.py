@@ -12,6 +12,9 @@ from agent.backend import Backend
 from agent.backstop.adjuster import Processes
 from agent.backstop.backstop import Backstop
 from agent.common.jobs import Clock, Job, steady_clock
+from agent.common.state_dir import take_state_dir
+from agent.common.stored_file import StoredFile
+from agent.common.types import Json
 from agent.evictor import Evictor
 from agent.formats.history import StoredHistory, encode_history
 from agent.formats.record import Header
@@ -28,7 +31,6 @@ from agent.node.sampler import Sampler, Sizer
 from agent.node.wakeups import Wakeups
 from agent.policy.config import Mode
 from agent.policy.decide import State
-from agent.policy.ledger import Ledger
 from agent.policy.snapshot import Memory, Snapshot
 from agent.records.recorder import Recorder
 from agent.records.routes import list_records, one_record
@@ -38,6 +40,7 @@ from agent.report.notices import Notices
 from agent.report.peaks import Peaks
 from agent.report.server import JSON, Response, Server, verdict
 from agent.report.status import status
+from agent.report.writes import Writes
 from agent.settings import Settings
 from agent.state_file import StateFile
 from agent.watchdog import Reporter, Watchdog
@@ -60,6 +63,8 @@ class Agent:
         clock: Clock | None = None,
         host: HostMemory | None = None,
     ) -> None:
+        if settings.state_dir:
+            take_state_dir(settings.state_dir)
         self._settings = settings
         self._policy = settings.policy()
         self._clock = clock or steady_clock()
@@ -72,14 +77,18 @@ class Agent:
         self._peaks = Peaks()
         self._reporters = [self._metrics.report, self._peaks.report, self._notices.report, *reporters]
         self._jobs = [self.server.job, *self._notices.jobs]
+        self._writers: dict[str, Job] = {}
+        self._writes = Writes(self._writers)
+        self._files: list[StoredFile] = []
         self._recorder = self._record() if settings.record_dir else None
-        self._state_file = StateFile(settings.state_dir) if settings.state_dir else None
-        state = State(ledger=self._state_file.load(self._clock()) if self._state_file else Ledger())
+        state_file = StateFile(settings.state_dir)
+        self._keep(state_file.file)
+        self._inherited = state_file.load(self._clock())
         use_proc_root(settings.proc_root)
         cgroups = Cgroups(settings.cgroup_root)
         self._host_backend: HostBackend | None = None
         is_host = settings.mode == Mode.HOST
-        self.backend, sizer, self.processes = self._on_host(state) if is_host else self._in_cluster(cgroups)
+        self.backend, sizer, self.processes = self._on_host() if is_host else self._in_cluster(cgroups)
         self._reporters.append(self._keeper.report)
         self._jobs.append(self._keeper.job)
         host = host or HostMemory(settings.proc_root)
@@ -87,17 +96,17 @@ class Agent:
         self._backstop = Backstop(self._policy, self.processes, cgroups, settings.state_dir, self._clock)
         self._reporters.insert(0, self._backstop.report)
         self._jobs += self._backstop.jobs
+        self._keep(self._backstop.adjuster.file)
         self._sampler = Sampler(
             host, settings.proc_root, cgroups, self._gpus, sizer, self._backstop.killed_among, self._policy, self._clock
         )
-        # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
-        durable = self._state_file if is_host else None
         self._evictor = Evictor(
             self.backend,
             self._policy,
             last_remedies=self._backstop.remedies,
             memory=self._memory,
-            before_acting=durable.flush if durable else lambda: None,
+            # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
+            before_acting=state_file.file.wait_until_visible if is_host else lambda: None,
             on_outcome=self._nudge,
             clock=self._clock,
         )
@@ -105,15 +114,15 @@ class Agent:
             sampler=self._sampler,
             backend=self.backend,
             evictor=self._evictor,
-            remember=self._state_file.follow if self._state_file else lambda _: None,
+            remember=state_file.save,
             reporters=self._reporters,
             policy=self._policy,
-            state=state,
+            state=State(ledger=self._inherited),
             interval=settings.memory_watchdog_interval,
             clock=self._clock,
         )
         self._jobs.append(Wakeups(settings.proc_root, cgroups.kubepods, self._watchdog.step_now).job)
-        self._jobs += [self._evictor.job, self._watchdog.job, *([self._state_file.job] if self._state_file else [])]
+        self._jobs += [self._evictor.job, self._watchdog.job]
 
     @property
     def jobs(self) -> list[Job]:
@@ -135,39 +144,50 @@ class Agent:
 
     def stop(self) -> None:
         """Lets an eviction that is under way finish, and saves the state. Blocks stay for the next agent."""
-        deadline = time.monotonic() + SHUTDOWN_SECONDS
         self._evictor.close(SHUTDOWN_SECONDS / 2)
         if self._watchdog:
             self._watchdog.job.stop()
             self._watchdog.job.join(SHUTDOWN_SECONDS / 4)
         self._backstop.adjuster.restore(SHUTDOWN_SECONDS)
-        if self._state_file:
-            self._state_file.flush(max(0.1, deadline - time.monotonic()))
         if self._recorder:
             self._recorder.flush(SHUTDOWN_SECONDS / 4)
         self._keeper.job.wait_for_turn(SHUTDOWN_SECONDS / 4)
         self._notices.flush(SHUTDOWN_SECONDS / 4)
         if self._host_backend:
             self._host_backend.starts.settle_at_exit(LAST_STARTS_SECONDS)
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
+        for file in self._files:
+            file.wait_until_durable(max(0.1, deadline - time.monotonic()))
         for job in (*self.backend.jobs, *self._gpus.jobs):
             job.stop()
+
+    def _keep(self, file: StoredFile) -> None:
+        if file.is_kept:
+            self._files.append(file)
+            self._jobs.append(file.job)
+            self._writers[file.name] = file.job
 
     def _record(self) -> Recorder:
         header = Header(agent_version=version(), node=self._settings.node_name, policy=self._policy)
         recorder = Recorder(self._settings.record_dir, header)
         self._reporters.append(recorder.report)
         self._jobs.append(recorder.job)
+        self._writers["records"] = recorder.job
         return recorder
 
-    def _on_host(self, state: State) -> tuple[Backend, Sizer, Processes]:
+    def _on_host(self) -> tuple[Backend, Sizer, Processes]:
         from agent.host.backend import HostBackend
         from agent.host.requests import Requests
         from agent.host.supervisors.starts import Starts
 
         entries = [workload.entry() for workload in self._settings.workloads]
         expects_claims = any(entry.expects_memory for entry in entries)
-        store = FileStore(self._settings.state_dir) if self._settings.state_dir else None
+        store = FileStore(self._settings.state_dir)
+        self._keep(store.file)
         self._keeper = Keeper(store, Kills(self._settings.proc_root, None).since_last_step)
+        starts = Starts(self._settings.state_dir, entries, is_dry_run=self._policy.dry_run)
+        self._keep(starts.file)
+        self._inherited = starts.with_their_blocks(self._inherited, self._clock())
         self._host_backend = backend = HostBackend(
             entries=entries,
             discover=self._settings.discover,
@@ -175,9 +195,9 @@ class Agent:
             policy=self._policy,
             proc_root=self._settings.proc_root,
             interval=self._settings.memory_watchdog_interval,
-            ledger=state.ledger,
-            requests=Requests(self._settings.state_dir, state.ledger, expects_claims, self._nudge),
-            starts=Starts(self._settings.state_dir, entries),
+            ledger=self._inherited,
+            requests=Requests(self._settings.state_dir, self._inherited, expects_claims, self._nudge),
+            starts=starts,
             memory=self._memory,
             on_change=self._nudge,
             clock=self._clock,
@@ -192,6 +212,8 @@ class Agent:
         sizer = PodSizes(cgroups, settings.proc_root, settings.memory_watchdog_interval, self._clock)
         kills = Kills(settings.proc_root, backend.kills)
         self._keeper = Keeper(backend.history_store, kills.since_last_step, backend.take_over)
+        if backend.history_store:
+            self._writers["history"] = self._keeper.job
         self._reporters.append(backend.report)
         self._jobs.append(sizer.job)
         return backend, sizer, lambda: sizer.processes(backend.managed_keys())
@@ -226,7 +248,7 @@ class Agent:
 
     def _listen(self) -> Server:
         routes: dict[str, Callable[..., Response]] = {
-            "/metrics": lambda: (200, CONTENT_TYPE_LATEST, self._metrics.render()),
+            "/metrics": lambda: (200, CONTENT_TYPE_LATEST, self._metrics.render() + self._writes.render()),
             "/healthz": lambda: verdict(self.unhealthy()),
             "/readyz": lambda: verdict(self._unready(), self._warnings()),
             "/status": self._status,
@@ -259,11 +281,12 @@ class Agent:
         if not step:
             return verdict(self._unready())
         folder = self._host_backend and self._host_backend.requests.folder
-        document = status(step, self._policy, self._identity, self._unready(), self._peaks) | {
+        document: Json = status(step, self._policy, self._identity, self._unready(), self._peaks) | {
             "unblock_dir": folder and str(folder)
         }
         order = self._backstop.adjuster.kernel_order(step.snapshot.workloads) if self._policy.kernel_backstop else None
         document["kernel_order"] = order
+        document["notes"] += self._writes.notes()
         return 200, JSON, json.dumps(document).encode()
 
 

@@ -48,7 +48,6 @@ class Adjuster:
     def restore(self, seconds: float) -> None:
         self.want(())
         self.job.wait_for_turn(seconds)
-        self.file.wait_until_durable(seconds / 4)
 
     def kernel_order(self, workloads: Iterable[Workload]) -> list[Json]:
         """As the kernel has it now. Each workload stands where its most exposed process does."""

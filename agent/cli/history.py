@@ -15,7 +15,7 @@ from agent.common.errors import UserError
 from agent.common.quantity import parse_seconds
 from agent.common.types import Json
 from agent.formats.codec import encode
-from agent.formats.history import decode_history
+from agent.formats.history import decode_history, encode_history
 from agent.history.keeper import FileStore
 from agent.report.client import NoAgentError, fetch, local_url
 from agent.screens.history import show_history
@@ -67,8 +67,8 @@ def _histories(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
                 raise UserError(f"{error} (see --url, --state-dir and --cluster)") from None
     if not os.path.isdir(settings.state_dir):
         raise UserError(f"there is no folder {settings.state_dir}")
-    if content := FileStore(settings.state_dir).load():
-        yield "", content
+    if history := FileStore(settings.state_dir).file.read(decode_history):
+        yield "", encode_history(history)
 
 
 def _parse_since(text: str) -> float:

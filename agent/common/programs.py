@@ -1,17 +1,19 @@
 """Runs another program, with no shell and for a bounded time."""
 
+import fcntl
 import os
 import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO
 
 from agent.common.errors import UserError
-from agent.common.quantity import format_seconds
+from agent.common.quantity import MIB, format_seconds
 
 KEPT_OUTPUT_BYTES = 4096
+MAX_OUTPUT_IN_MEMORY_BYTES = MIB
 _SECRET_VARIABLE = "WATCHDOG_NOTIFY_URL"
 
 
@@ -19,9 +21,9 @@ def run_program(argv: Sequence[str], seconds: float) -> str:
     """The start of its output. Raises a UserError unless it exits with 0 in time."""
     # Not a pipe: a server that the program leaves running would hold that open, and die when we closed it.
     try:
-        with tempfile.TemporaryFile() as file:
+        with _file_for_output() as file:
             status = _run(argv, seconds, b"", file)
-            output = os.pread(file.fileno(), KEPT_OUTPUT_BYTES, 0).decode(errors="replace").strip()
+            output = os.pread(file.fileno(), KEPT_OUTPUT_BYTES, 0).rstrip(b"\0").decode(errors="replace").strip()
     except OSError as error:
         raise UserError(f"cannot keep the output of {argv[0]}: {error}") from None
     if status:
@@ -33,6 +35,20 @@ def feed_program(argv: Sequence[str], seconds: float, stdin: bytes) -> None:
     """The same for a program whose output is dropped."""
     if status := _run(argv, seconds, stdin, subprocess.DEVNULL):
         raise UserError(f"{argv[0]} exited with {status}")
+
+
+def _file_for_output() -> IO[bytes]:
+    """On a full disk it is in memory, since a program that cannot print may give up before it has done its work."""
+    with suppress(OSError), ExitStack() as unless_it_has_room:
+        on_disk = unless_it_has_room.enter_context(tempfile.TemporaryFile())
+        os.posix_fallocate(on_disk.fileno(), 0, KEPT_OUTPUT_BYTES)
+        unless_it_has_room.pop_all()
+        return on_disk
+    in_memory = os.fdopen(os.memfd_create("output", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+b")
+    # A server that the program leaves running would otherwise fill memory with its log.
+    in_memory.truncate(MAX_OUTPUT_IN_MEMORY_BYTES)
+    fcntl.fcntl(in_memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+    return in_memory
 
 
 def _run(argv: Sequence[str], seconds: float, stdin: bytes, output: IO[bytes] | int) -> int:

@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 # Long enough for a healthy disk, and too short to matter with one that hangs.
 VISIBLE_SECONDS = 0.01
-HUNG_SECONDS = 5.0
 
 log = structlog.get_logger()
 
@@ -29,11 +28,11 @@ class StoredFile:
     """Each has a thread of its own, so that one write that hangs delays no other. With no folder it keeps nothing."""
 
     def __init__(self, folder: str, name: str) -> None:
+        self.name = name
         self.is_kept = bool(folder)
         self._path = Path(folder, f"{name}.json")
         self._new = Path(folder, f"{name}.new")
         self._wanted = self._visible = self._durable = ""
-        self._unsaved_since = 0.0
         self.job = Job(f"{name} file", self._write)
 
     def read(self, decode: Callable[[bytes], T]) -> T | None:
@@ -61,26 +60,18 @@ class StoredFile:
     def save(self, content: str) -> None:
         """Returns at once. A write that fails is tried again until it works. One thread at a time may call this."""
         if self.is_kept and content != self._wanted:
-            if self._durable == self._wanted:
-                self._unsaved_since = time.monotonic()
             self._wanted = content
             self.job.wake()
-            self.job.start()
 
     def wait_until_visible(self, seconds: float = VISIBLE_SECONDS) -> None:
         """Until what was saved would outlast the agent. A disk that is failing is not waited for."""
-        self.job.wait_until(lambda: self._visible == self._wanted or bool(self.failure), seconds)
+        self.job.wait_until(lambda: self._visible == self._wanted or bool(self.job.failures), seconds)
 
     def wait_until_durable(self, seconds: float) -> None:
         """Until what was saved would outlast a power cut. It has one more try if it has been failing."""
         if self.job.failures:
             self.job.wait_for_turn(seconds)
-        self.job.wait_until(lambda: self._durable == self._wanted or bool(self.job.failures), seconds)
-
-    @property
-    def failure(self) -> str:
-        is_hung = self._durable != self._wanted and time.monotonic() - self._unsaved_since > HUNG_SECONDS
-        return self.job.failure or (f"cannot write {self._path}: the disk does not answer" if is_hung else "")
+        self.job.wait_until(lambda: self._durable == self._visible == self._wanted or bool(self.job.failures), seconds)
 
     def _write(self) -> float:
         content = self._wanted
@@ -97,7 +88,6 @@ class StoredFile:
             _sync_folder(self._path.parent)
         except OSError as error:
             raise UserError(f"cannot write {self._path}: {error.strerror}") from None
-        self._unsaved_since = time.monotonic()
         self._durable = content
         return WHEN_WOKEN
 

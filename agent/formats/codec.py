@@ -22,9 +22,9 @@ def fields_of(value: Any) -> Json:
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
-def encode(value: object, indent: int | None = None) -> str:
+def encode(value: object) -> str:
     # pydantic's own JSON refuses the lone surrogates that a name from a command line can hold.
-    return json.dumps(value, default=fields_of, indent=indent, separators=None if indent else (",", ":"))
+    return json.dumps(value, default=fields_of, separators=(",", ":"))
 
 
 def decode(content: str | bytes, by_version: Mapping[int, Callable[[Json], T]]) -> T:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agent.formats.codec import decode, encode, validate
+from agent.policy.ledger import Block
 
 VERSION = 1
 
@@ -17,10 +18,11 @@ class StoredStart:
     user: int | None = None
     run: str = ""
     setup: str = ""
+    block: Block | None = None  # as it was at the stop, in case the state file is lost
 
 
 def encode_starts(starts: list[StoredStart]) -> str:
-    return encode({"version": VERSION, "starts": starts}, indent=1)
+    return encode({"version": VERSION, "starts": starts})
 
 
 def decode_starts(content: bytes) -> list[StoredStart]:

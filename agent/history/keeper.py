@@ -1,24 +1,17 @@
 """Keeps the journal, and in a cluster the eviction budget, somewhere that outlasts the agent."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Protocol
 
-import structlog
-
-from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
-from agent.common.state_dir import aside_of, write_whole
+from agent.common.stored_file import StoredFile
 from agent.formats.history import StoredHistory, decode_history, encode_history
 from agent.history.journal import Journal, KillSource, bounded
 from agent.policy.decide import Step
 from agent.policy.ledger import Eviction
 from agent.report.changes import Change
 
-FILE_NAME = "history.json"
 MAX_EVICTIONS = 20  # of the budget; the newest
-
-log = structlog.get_logger()
 
 
 class Store(Protocol):
@@ -27,13 +20,10 @@ class Store(Protocol):
     max_bytes: int
     keeps_budget: bool
 
-    def load(self) -> str:
-        """Empty if there is nothing yet."""
+    def load(self) -> StoredHistory:
+        """Empty if there is none yet. One that cannot be understood is set aside."""
 
     def save(self, content: str) -> None: ...
-
-    def set_aside(self, content: str) -> None:
-        """Keeps what could not be understood."""
 
 
 class FileStore:
@@ -41,19 +31,13 @@ class FileStore:
     keeps_budget = False  # the state file beside it does
 
     def __init__(self, state_dir: str) -> None:
-        self._path = Path(state_dir, FILE_NAME)
+        self.file = StoredFile(state_dir, "history")
 
-    def load(self) -> str:
-        try:
-            return self._path.read_text(errors="replace") if self._path.exists() else ""
-        except OSError as error:
-            raise UserError(f"cannot read {self._path}: {error.strerror}") from None
+    def load(self) -> StoredHistory:
+        return self.file.load(decode_history, "the history begins anew") or StoredHistory()
 
     def save(self, content: str) -> None:
-        write_whole(self._path, content)
-
-    def set_aside(self, content: str) -> None:
-        write_whole(aside_of(self._path), content)
+        self.file.save(content)
 
 
 class Keeper:
@@ -92,17 +76,10 @@ class Keeper:
         return WHEN_WOKEN
 
     def _load(self, store: Store) -> None:
-        content = store.load()
-        try:
-            history = decode_history(content) if content else StoredHistory()
-        except ValueError as error:
-            store.set_aside(content)
-            cause = " ".join(str(error).split())[:200]
-            log.error("state_unreadable", message=f"the history cannot be read ({cause}), and is set aside")
-        else:
-            self._on_budget(history.evictions)
-            self.journal.take_over(history.incidents)
-        self._saved = content
+        history = store.load()
+        self._on_budget(history.evictions)
+        self.journal.take_over(history.incidents)
+        self._saved = encode_history(history)
 
     def _content(self, store: Store) -> str:
         budget = self._budget[-MAX_EVICTIONS:] if store.keeps_budget else ()

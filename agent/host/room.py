@@ -1,13 +1,13 @@
 """`make-room` on a host. Like `unblock`, it leaves a file in the agent's private folder."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from agent.common.errors import UserError
-from agent.common.state_dir import write_whole
 from agent.common.text import digest
 from agent.formats.codec import validate
 from agent.host.entries import Entry
@@ -31,10 +31,15 @@ class RoomRequest:
 
 
 def leave_request(folder: Path, request: RoomRequest) -> None:
+    """The agent sees the old request or the new, and never a part."""
+    partial = request.path(folder).with_suffix(f".{os.getpid()}.tmp")
     try:
-        write_whole(request.path(folder), json.dumps(asdict(request)))
-    except UserError as error:
-        raise UserError(f"{error}; run this on the agent's host, as its user or as root") from None
+        partial.write_text(json.dumps(asdict(request)))
+        partial.replace(request.path(folder))
+    except OSError as error:
+        raise UserError(
+            f"cannot write to {folder}: {error.strerror}; run this on the agent's host, as its user or as root"
+        ) from None
 
 
 def read_requests(paths: Iterable[Path], now: float) -> list[RoomRequest]:

@@ -7,10 +7,13 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
+import structlog
+
 from agent.common.errors import UserError
 from agent.common.text import digest
 from agent.common.types import Json
 from agent.declared.pods import PREFIX
+from agent.formats.history import StoredHistory, decode_history
 from agent.kube.api import MERGE_PATCH, Api, ApiError, path
 
 LABEL = PREFIX + "history"
@@ -18,6 +21,8 @@ SHARDS = 8  # as in the chart
 # A ConfigMap holds 1 MiB, and an agent reads all of its own at each write.
 MAX_SHARD_BYTES = 512 * 1024
 UNREADABLE_SUFFIX = "_unreadable"  # no node's name has an underscore
+
+log = structlog.get_logger()
 
 
 class ConfigMapStore:
@@ -30,8 +35,15 @@ class ConfigMapStore:
         self._node = node
         self._path = path("v1", "configmaps", namespace, f"{prefix}-{int(digest(node), 16) % SHARDS}")
 
-    def load(self) -> str:
-        return _data(self._api.get(self._path)).get(self._node, "")
+    def load(self) -> StoredHistory:
+        content = _data(self._api.get(self._path)).get(self._node, "")
+        try:
+            return decode_history(content) if content else StoredHistory()
+        except ValueError as error:
+            self._patch({self._node: None, self._node + UNREADABLE_SUFFIX: content[: self.max_bytes]})
+            cause = " ".join(str(error).split())[:200]
+            log.error("state_unreadable", message=f"the history cannot be read ({cause}), and is set aside")
+            return StoredHistory()
 
     def save(self, content: str) -> None:
         data = _data(self._patch({self._node: content}))
@@ -43,9 +55,6 @@ class ConfigMapStore:
                 dropped.append(key)
         if dropped:
             self._patch(dict.fromkeys(dropped))
-
-    def set_aside(self, content: str) -> None:
-        self._patch({self._node: None, self._node + UNREADABLE_SUFFIX: content[: self.max_bytes]})
 
     def _patch(self, data: Json) -> Json:
         return self._api.request("PATCH", self._path, {"data": data}, content_type=MERGE_PATCH)

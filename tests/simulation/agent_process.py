@@ -40,12 +40,12 @@ class AgentProcess:
             Thread=lambda **how: self.process.Thread(**how),
         )
         once_a_second = SimpleNamespace(is_poll_due=lambda _: True, polled=lambda *_: None, seconds_to_wait=lambda: 1.0)
-        modules = ("common.jobs", "evictor", "ladder", "kube.backend", "kube.evict", "state_file")
+        modules = ("common.jobs", "evictor", "ladder", "kube.backend", "kube.evict", "common.stored_file")
         replacements = (
             {"agent.wiring.gpu_sources": lambda *_: []}
             | replacements
             | {
-                **dict.fromkeys(("agent.common.jobs.threading", "agent.state_file.threading"), threads),
+                "agent.common.jobs.threading": threads,
                 **dict.fromkeys((f"agent.{module}.log" for module in modules), log),
                 **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._kernel),
                 "agent.common.jobs.random": random,
@@ -54,6 +54,8 @@ class AgentProcess:
                 # The promises learn of an attempt from its step's report, which has to come first here.
                 "agent.evictor.HEAD_START_SECONDS": 0,
                 "agent.wiring.version": str,
+                "agent.wiring.take_state_dir": lambda folder: Path(folder).mkdir(exist_ok=True),
+                "agent.common.stored_file.os.fsync": lambda _: None,
                 "agent.wiring.use_proc_root": str,
                 "agent.history.kills._VMSTAT": SimpleNamespace(read=lambda _: None),
                 "agent.node.sampler.read_stall": lambda _: None,

@@ -4,21 +4,23 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 
 import structlog
 
 from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
 from agent.common.programs import run_program
-from agent.common.state_dir import UNDECODABLE, cannot_read, set_aside, write_whole
+from agent.common.stored_file import StoredFile
 from agent.formats.starts import StoredStart, decode_starts, encode_starts
 from agent.host.entries import Entry
 from agent.host.supervisors.registry import SUPERVISORS
 from agent.host.supervisors.supervisor import Service
 from agent.policy.decide import Step
+from agent.policy.handover import inherit
+from agent.policy.ledger import Block, Ledger
+from agent.policy.workload import Workload
 
-FILE_NAME = "starts.json"
 COMMAND_SECONDS = 60.0
 TRIES, RETRY_SECONDS = 12, 5.0
 
@@ -26,21 +28,36 @@ log = structlog.get_logger()
 
 
 class Starts:
-    def __init__(self, state_dir: str, entries: Sequence[Entry]) -> None:
-        self._path = Path(state_dir, FILE_NAME) if state_dir else None
+    def __init__(self, state_dir: str, entries: Sequence[Entry], *, is_dry_run: bool) -> None:
+        self.file = StoredFile(state_dir, "starts")
+        self._is_dry_run = is_dry_run
         self._commands = {entry.name: entry.start_command for entry in entries if entry.start_command}
-        self._owed = {start.block_id: start for start in self._load()}
-        self._blocks = set(self._owed)  # until the first step tells
+        earlier = self.file.load(decode_starts, "start what it lists by hand") or []
+        self._owed = {start.block_id: start for start in earlier}
+        self._blocks: dict[str, Block | None] = dict.fromkeys(self._owed)  # until the first step tells
         self._running: set[str] = set()  # groups
         self._stopping = Counter[str]()  # by block
         self._failures = Counter[str]()  # likewise
         self._lock = threading.Lock()
         self.job = Job("starts", self._start_those_due)
 
+    def with_their_blocks(self, ledger: Ledger, now: float) -> Ledger:
+        """An earlier agent's ledger, with a block for each start that it left owed, so that the start waits for room.
+
+        The block may have been lost with the state file, or have lifted when there was room that has since gone.
+        """
+        lost = tuple(_block_of(start, now) for start in self._owed.values() if not ledger.block(start.block_id))
+        return replace(
+            ledger,
+            blocks=(*ledger.blocks, *inherit(Ledger(blocks=lost), now).blocks),
+            releases=tuple(release for release in ledger.releases if release.id not in self._owed),
+        )
+
     def owe(self, start: StoredStart) -> None:
         with self._lock:
-            self._owed[start.block_id] = start
+            self._owed[start.block_id] = replace(start, block=self._blocks.get(start.block_id))
             self._save()
+        self.file.wait_until_visible()
 
     @contextmanager
     def owing(self, start: StoredStart) -> Iterator[None]:
@@ -58,20 +75,23 @@ class Starts:
     def follow(self, step: Step) -> None:
         """It must see a step before the evictor does, or a block would seem to have ended before it began."""
         self._running = {workload.group for workload in step.snapshot.workloads if not workload.terminating}
-        blocks = {block.id for block in step.state.ledger.blocks}
-        if blocks != self._blocks:
-            self._blocks = blocks
+        before, self._blocks = self._blocks, {block.id: block for block in step.state.ledger.blocks}
+        if before.keys() != self._blocks.keys():
             self.job.wake()
 
     def settle_at_exit(self, seconds: float) -> None:
         """With no state directory the blocks end with the agent, and nobody else would start these."""
-        if self._owed and not self._path:
-            self._blocks = set()
+        if self._owed and not self.file.is_kept:
+            self._blocks = {}
             self.job.wait_for_turn(seconds)
 
     def _start_those_due(self) -> float:
         for start in list(self._owed.values()):
             if start.block_id in self._blocks or self._stopping[start.block_id]:
+                continue
+            if self._is_dry_run:
+                message = f"not starting {start.workload}: this is a dry run. The start stays owed"
+                log.info("start_skipped", message=message, name=start.workload)
                 continue
             try:
                 self._start(start)
@@ -119,20 +139,11 @@ class Starts:
         supervisor.start(service)
         return ""
 
-    def _load(self) -> list[StoredStart]:
-        if not self._path:
-            return []
-        try:
-            return decode_starts(self._path.read_bytes()) if self._path.exists() else []
-        except UNDECODABLE as error:
-            message = f"{cannot_read(self._path, error)}, so start what it lists by hand{set_aside(self._path)}"
-            log.error("state_unreadable", message=message)
-            return []
-
     def _save(self) -> None:
-        if not self._path:
-            return
-        try:
-            write_whole(self._path, encode_starts(list(self._owed.values())))
-        except UserError as error:
-            log.error("state_unwritable", message=f"{error}; a restart would forget what has to be started")
+        self.file.save(encode_starts(list(self._owed.values())))
+
+
+def _block_of(start: StoredStart, now: float) -> Block:
+    """Earlier releases stored no block. The victim's size is then unknown, and it waits only for Normal."""
+    victim = Workload(key=start.block_id, name=start.workload, group=start.group)
+    return start.block or Block(id=start.block_id, victim=victim, at=now, enforced_since=now)
