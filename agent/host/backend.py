@@ -1,5 +1,6 @@
 """Host mode: the workloads are process trees."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -34,6 +35,7 @@ from agent.policy.workload import Role, Size, Workload
 ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
 # The longest that a step waits for the scan of a server that has just started, and that the steps then hold fire.
 BIRTH_SCAN_SECONDS, BIRTH_PATIENCE_SECONDS = 0.2, 3.0
+BIRTH_POLL_SECONDS = 0.04
 
 
 class HostBackend:
@@ -68,11 +70,13 @@ class HostBackend:
         self.starts = starts
         self._on_change = on_change
         self._clock = clock
-        self._scan_job = Job("process scan", self._scan, stuck_after_seconds=60)
+        self._scan_job = Job("process scan", self._watch_processes, stuck_after_seconds=60)
+        self._scan_at = 0.0
+        self._is_impatient = False
         victims = [attempt.victim for attempt in ledger.attempts]
-        self._scanner = Scanner(entries, discover, victims, self._scan_job.wake, clock)
+        self._scanner = Scanner(entries, discover, victims, self._ask_for_scan, clock)
         self.catalog = self._scanner.catalog
-        self._births = Births(self._scanner, self._scan_job.wake, clock)
+        self._births = Births(self._scanner, self._ask_for_scan, clock)
         self._births_scanned = 0
         self._behind_since: float | None = None
         self._sizes = TreeSizes(proc_root)
@@ -86,8 +90,7 @@ class HostBackend:
 
     @property
     def jobs(self) -> list[Job]:
-        watching = [self._scan_job, self._births.job, self._warnings.job]
-        return [*watching, self.starts.job, self.requests.job]
+        return [self._scan_job, self._warnings.job, self.starts.job, self.requests.job]
 
     @property
     def has_claims(self) -> bool:
@@ -102,6 +105,7 @@ class HostBackend:
 
     def rescan(self) -> None:
         """Waits for it, for half a second at most."""
+        self._ask_for_scan()
         self._scan_job.wait_for_turn(ALERT_SCAN_SECONDS)
 
     def look_closely(self, seconds: float) -> None:
@@ -115,7 +119,7 @@ class HostBackend:
         stale = self._catch_up()
         stopping = self._stopping_trees()
         leaving = {pid for tree in stopping for pid in tree.pids}
-        running = [tree for tree in self.trees if tree.root.process.pid not in leaving and self._runs(tree)]
+        running = self._scanner.still_running([tree for tree in self.trees if tree.root.process.pid not in leaving])
         self._offered = {tree.workload.key: tree for tree in (*running, *stopping)}
         trees = self._offered.values()
         return Inventory(
@@ -160,17 +164,19 @@ class HostBackend:
 
     def follow(self, step: Step) -> None:
         self._ledger = ledger = step.state.ledger
-        self.requests.follow(ledger)
+        self.requests.set_ledger(ledger)
         self.starts.follow(step)
         self._warnings.follow_step(step)
         self._had_claims = bool(step.snapshot.inventory.claims)
         # A respawn, a claimant and a process that the kernel must be told about cannot wait for the next scan.
         is_impatient = bool(ledger.blocks or self._rooms.entries or self._policy.kernel_backstop)
-        self._births.keep_polling(is_impatient and self._policy.may_act)
+        if self._is_impatient != (is_impatient and self._policy.may_act):
+            self._is_impatient = not self._is_impatient
+            self._scan_job.wake()
         is_alert = step.state.pressure.level > Level.NORMAL or bool(ledger.blocks)
         if is_alert != self._is_alert and not step.decision.eviction:  # a scan would compete with the eviction
             self._is_alert = is_alert
-            self._scan_job.wake()
+            self._ask_for_scan()
 
     def _catch_up(self) -> str:
         """A server that has just started is the likely cause of a shortage, and another must not be taken for it.
@@ -178,11 +184,13 @@ class HostBackend:
         Returns why the workloads cannot be trusted, if they cannot.
         """
         now = reading(self._memory(), self._policy)
-        if self._is_looking and (self._ledger.blocks or self.requests.rooms or (now and now[0] > Level.NORMAL)):
+        is_urgent = self._ledger.blocks or self.requests.rooms or (now and now[0] > Level.NORMAL)
+        if self._is_looking and is_urgent:
             self._births.look()
         if self._births_scanned < self._births.count:
             self._scan_job.wait_for_turn(BIRTH_SCAN_SECONDS)
-        if self._births_scanned >= self._births.count:
+        has_unread = is_urgent and self._scanner.has_unread(BIRTH_PATIENCE_SECONDS)
+        if self._births_scanned >= self._births.count and not has_unread:
             self._behind_since = None
             return ""
         self._behind_since = self._behind_since or self._clock()
@@ -197,7 +205,8 @@ class HostBackend:
             daemon.refresh(PATIENCE_SECONDS)  # the model may have gained a name that is protected
         tree = self._scanner.reread(known)
         if not tree or _policy_of(tree.workload) != _policy_of(victim):
-            self._doubt(known.pids)
+            self._scanner.doubt(known.pids)
+            self._ask_for_scan()
             return None
         return replace(tree, workload=replace(tree.workload, size=victim.size))
 
@@ -225,16 +234,6 @@ class HostBackend:
     def _block_of(self, workload: Workload) -> Block | None:
         return next((block for block in self._ledger.blocks if workload.is_same_as(block.victim)), None)
 
-    def _runs(self, tree: Tree) -> bool:
-        if tree.root.is_alive:
-            return True
-        self._doubt(tree.pids)
-        return self._scanner.outlives_its_root(tree) and any(member.is_alive for member in tree.members)
-
-    def _doubt(self, pids: set[int]) -> None:
-        self._scanner.doubt(pids)
-        self._scan_job.wake()
-
     def _without_an_entry(self) -> list[str]:
         """A block and its history end with the config entry that they were for."""
         return [
@@ -243,9 +242,28 @@ class HostBackend:
             if eviction.victim.group.startswith(GROUP_PREFIX) and eviction.victim.group not in self._entries.values()
         ]
 
-    def _scan(self) -> float:
+    def _ask_for_scan(self) -> None:
+        self._scan_at = 0.0
+        self._scan_job.wake()
+
+    def _watch_processes(self) -> float:
+        if self._is_impatient:
+            self._births.look()
+        if self._clock() >= self._scan_at:
+            self._scan_at = math.inf  # unless another is asked for meanwhile
+            self._scan()
+            self._scan_at = min(self._scan_at, self._clock() + self._seconds_between_scans())
+        seconds = max(0.0, self._scan_at - self._clock())
+        return min(seconds, BIRTH_POLL_SECONDS) if self._is_impatient else seconds
+
+    def _seconds_between_scans(self) -> float:
+        alert_seconds = max(ALERT_SCAN_SECONDS, self._scanner.process_count / ALERT_PROCESSES_PER_SECOND)
+        return min(self._interval, alert_seconds) if self._is_alert or self._behind_since else self._interval
+
+    def _scan(self) -> None:
         births = self._births.count
-        self._births.before_scan()
+        if not self._is_impatient:
+            self._births.skip_to_now()
         trees = self._supervision.with_reach(self._scanner.scan() if self._is_looking else [])
         # Measuring can take a second beside large models, and a respawn or a claim must not wait for that.
         known = {tree.workload.key for tree in self.trees}
@@ -257,8 +275,6 @@ class HostBackend:
         self._warnings.follow_scan(trees)
         if self._behind_since or [tree.workload for tree in before] != [tree.workload for tree in trees]:
             self._on_change()
-        alert_seconds = max(ALERT_SCAN_SECONDS, self._scanner.process_count / ALERT_PROCESSES_PER_SECOND)
-        return min(self._interval, alert_seconds) if self._is_alert else self._interval
 
 
 def _policy_of(workload: Workload) -> tuple[object, ...]:

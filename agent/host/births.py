@@ -6,13 +6,14 @@ from contextlib import suppress
 
 import psutil
 
-from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.jobs import Clock
 from agent.host.scanner import Scanner
 from agent.node.commands import Argv
 from agent.node.files import Table, read
+from agent.node.patient import PatientReader
 from agent.node.processes import UNREADABLE, argv_of
 
-POLL_SECONDS = 0.04
+LOOK_SECONDS = 0.2  # a step waits for a look
 # A supervisor forks, and a start script may run for a while, before either becomes the server.
 YOUNG_SECONDS = 3.0
 # Beyond this many new PIDs, listing the processes is cheaper than trying each.
@@ -25,49 +26,35 @@ class Births:
         self._scanner = scanner
         self._ask_for_scan = ask_for_scan
         self._clock = clock
-        self._is_polling = False
+        self._reader = PatientReader[Argv | None]()
         self._last_pid: int | None = None
         self._young: dict[int, tuple[float, Argv]] = {}  # when each was first seen, and its command line
         self._lock = threading.Lock()
         self.count = 0  # of the looks that found a server
-        self.job = Job("new processes", self._poll, stuck_after_seconds=60)
 
-    def keep_polling(self, is_wanted: bool) -> None:
-        if is_wanted != self._is_polling:
-            self._is_polling = is_wanted
-            self.job.wake()
-
-    def before_scan(self) -> None:
-        """The scan will find whatever has started by now."""
-        if not self._is_polling:
-            self._last_pid = _last_pid()
+    def skip_to_now(self) -> None:
+        """For just before a scan, which will find whatever has started by now."""
+        self._last_pid = _last_pid()
 
     def look(self) -> None:
         """Any thread may."""
         with self._lock:
             now = self._clock()
-            candidates = self._young
-            for pid in self._new_pids():
-                candidates.setdefault(pid, (now, ()))
-            self._young = {}
-            born = set()
+            new = {pid: (now, ()) for pid in self._new_pids() if pid not in self._young}
+            candidates, self._young = self._young | new, {}
+            found = self._reader.read_each(_argv, candidates, LOOK_SECONDS)
+            born = new.keys() - found.keys()  # what holds up its command line may well be a server that is loading
             for pid, (seen_at, earlier_argv) in candidates.items():
-                with suppress(*UNREADABLE):
-                    argv = argv_of(pid)
-                    if argv != earlier_argv and self._scanner.inspector.could_be_a_workload(argv):
-                        born.add(pid)
-                    if now - seen_at < YOUNG_SECONDS:
-                        self._young[pid] = (seen_at, argv)
+                if (argv := found.get(pid, earlier_argv)) is None:
+                    continue
+                if argv != earlier_argv and self._scanner.inspector.could_be_a_workload(argv):
+                    born.add(pid)
+                if now - seen_at < YOUNG_SECONDS:
+                    self._young[pid] = (seen_at, argv)
             if born:
                 self._scanner.doubt(born)
                 self.count += 1
                 self._ask_for_scan()
-
-    def _poll(self) -> float:
-        if not self._is_polling:
-            return WHEN_WOKEN
-        self.look()
-        return POLL_SECONDS
 
     def _new_pids(self) -> Iterable[int]:
         before, last = self._last_pid, _last_pid()
@@ -75,6 +62,12 @@ class Births:
         if before and last and 0 <= last - before <= MOST_PIDS_TO_TRY:
             return filter(_is_process, range(before + 1, last + 1))
         return self._scanner.unscanned_pids()
+
+
+def _argv(pid: int) -> Argv | None:
+    with suppress(*UNREADABLE):
+        return argv_of(pid)
+    return None
 
 
 def _last_pid() -> int | None:

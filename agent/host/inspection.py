@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import psutil
 
@@ -13,7 +13,7 @@ from agent.host.matching import Match, classify
 from agent.host.signals import why_unsignallable
 from agent.node.cgroups import cgroup_of
 from agent.node.commands import Argv, is_python, runtime_of, worker_runtime_of
-from agent.node.processes import UNREADABLE, Origin, argv_of, origin_of, process_key
+from agent.node.processes import UNREADABLE, Origin, argv_of, cpu_ns_of, origin_of, process_key
 from agent.policy.workload import Workload
 
 
@@ -25,6 +25,7 @@ class ProcessInfo:
     argv: Argv = ()  # only with a match, or of an inference server or its worker
     is_worker: bool = False  # of an inference server
     argv_hash: int = 0
+    cpu_ns: int | None = field(default=None, compare=False)  # just before it was read
 
     @property
     def key(self) -> str:
@@ -40,6 +41,12 @@ class ProcessInfo:
         except UNREADABLE:
             return True
         return now.seconds_after_boot == self.origin.seconds_after_boot and not now.is_zombie
+
+    def is_unchanged(self) -> bool:
+        """Most processes sleep, and one that has not run has not become a server. Its parent may have died, though."""
+        if self.argv or self.cpu_ns is None:
+            return False
+        return cpu_ns_of(self.process.pid) == self.cpu_ns and cpu_ns_of(self.origin.parent) is not None
 
     @property
     def workload(self) -> Workload | None:
@@ -63,7 +70,7 @@ class Inspector:
         """None for a process that can be part of no workload."""
         if pid in self._own_line:
             return None
-        origin = origin_of(pid)
+        cpu_ns, origin = cpu_ns_of(pid), origin_of(pid)
         if origin.is_zombie:
             return None
         unchanged = earlier if earlier and earlier.origin == origin else None
@@ -71,14 +78,19 @@ class Inspector:
         argv = _argv(pid)
         argv_hash = hash(tuple(argv))
         if unchanged and not unchanged.argv and unchanged.argv_hash == argv_hash:
-            return unchanged  # as nearly all are: it was of no interest, and runs what it ran
+            return replace(unchanged, cpu_ns=cpu_ns)  # it was of no interest, and runs what it ran
         worker_runtime = worker_runtime_of(argv)
         match = classify(argv, self._entries, self._discover)
         if not match and worker_runtime and self._discover and not self._has_owner(origin.parent):
             match = Match(Workload(key="", name=worker_runtime, runtime=worker_runtime, orphaned=True))
         is_of_interest = match or worker_runtime or runtime_of(argv)
         info = ProcessInfo(
-            process, origin, argv=argv if is_of_interest else (), is_worker=bool(worker_runtime), argv_hash=argv_hash
+            process,
+            origin,
+            argv=argv if is_of_interest else (),
+            is_worker=bool(worker_runtime),
+            argv_hash=argv_hash,
+            cpu_ns=cpu_ns,
         )
         return self.with_match(info, match) if match else info
 

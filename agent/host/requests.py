@@ -48,7 +48,7 @@ class Requests:
         # Before the first step, or that would stop a workload that was unblocked while no agent ran.
         self.job.turn()
 
-    def follow(self, ledger: Ledger) -> None:
+    def set_ledger(self, ledger: Ledger) -> None:
         before, self._ledger = self._ledger, ledger
         if (before.blocks, before.history) != (ledger.blocks, ledger.history):
             self.job.wake()

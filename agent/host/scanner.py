@@ -9,8 +9,11 @@ from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.inspection import Inspector, ProcessInfo
 from agent.host.models.catalog import Catalog
 from agent.host.trees import Family, Tree
+from agent.node.patient import PatientReader
 from agent.node.processes import UNREADABLE, ProcessTable
 from agent.policy.workload import Workload
+
+LIVENESS_SECONDS = 0.2  # a step waits for that check
 
 
 class Scanner:
@@ -19,29 +22,35 @@ class Scanner:
         entries: Sequence[Entry],
         discover: bool,
         victims: Iterable[Workload],
-        on_names: Callable[[], None],
+        ask_for_scan: Callable[[], None],
         clock: Clock,
     ) -> None:
-        """`victims` are those that an earlier agent was stopping. `on_names` asks for another scan."""
+        """`victims` are those that an earlier agent was stopping."""
         self._clock = clock
         self.inspector = Inspector(entries, discover, clock)
-        self.catalog = Catalog(entries, discover, self.inspector, on_names, clock)
-        self._table = ProcessTable(self.inspector.inspect)
+        self.catalog = Catalog(entries, discover, self.inspector, ask_for_scan, clock)
+        self._table = ProcessTable(self.inspector.inspect, ProcessInfo.is_unchanged)
+        self._ask_for_scan = ask_for_scan
+        self._liveness = PatientReader[bool]()
         self._wrappers: set[str] = set()
         self._doubted: set[int] = set()
-        self._grouped: dict[int, ProcessInfo] | None = None  # the table from which these were made
         self._trees: list[Tree] = []
         protected = {entry.group: entry.protected for entry in entries}
-        self._followed = {
+        self._kept_whole = {
             victim.key: replace(victim, protected=protected.get(victim.group, False))
             for victim in victims
             if victim.group in protected or not victim.group.startswith(GROUP_PREFIX)
         }
-        self._victims = frozenset(self._followed)
+        self._victims = frozenset(self._kept_whole)
 
     @property
     def process_count(self) -> int:
         return len(self._table.entries)
+
+    def has_unread(self, within_seconds: float) -> bool:
+        """Whether a process of which nothing is known began to hold up its files that recently."""
+        table, now = self._table, self._clock()
+        return any(pid not in table.entries and now - since < within_seconds for pid, since in table.held_up.items())
 
     def unscanned_pids(self) -> list[int]:
         return self._table.unseen_pids()
@@ -50,24 +59,34 @@ class Scanner:
         doubted, self._doubted = self._doubted, set()
         # A worker is orphaned the moment that its parent dies.
         workers = {pid for pid, info in self._table.entries.items() if info.is_worker}
-        self._table.refresh(self._clock(), again=doubted | workers)
-        if self._table.entries is self._grouped and not self.catalog.daemons:
+        has_changed = self._table.refresh(self._clock(), again=doubted | workers)
+        if not has_changed and not self.catalog.daemons:
             return self._trees
-        self._grouped = self._table.entries
         self.catalog.update(self._table.entries)
         family = Family(self.catalog.split(self._table.entries))
         self._wrappers = family.wrappers(self._wrappers)
-        self._trees = trees = family.trees(self._wrappers, self._followed.values())
-        self._followed = {
+        self._trees = trees = family.trees(self._wrappers, self._kept_whole.values())
+        self._kept_whole = {
             tree.workload.key: tree.workload
             for tree in trees
             if tree.workload.key in self._victims or any(member.is_worker for member in tree.members)
         }
         return trees
 
-    def outlives_its_root(self, tree: Tree) -> bool:
-        """A victim's remains and a server's workers do. Other leftovers are nobody's, and must not lift the floor."""
-        return tree.workload.key in self._followed
+    def still_running(self, trees: Sequence[Tree]) -> list[Tree]:
+        """A victim's remains and a server's workers outlive their root. Other leftovers must not lift the floor."""
+
+        def vital(tree: Tree) -> Sequence[ProcessInfo]:
+            return tree.members if tree.workload.key in self._kept_whole else tree.members[:1]
+
+        infos = {info.process.pid: info for tree in trees for info in vital(tree)}
+        is_alive = self._liveness.read_each(lambda pid: infos[pid].is_alive, infos, LIVENESS_SECONDS)
+        if not (dead := {pid for pid in is_alive if not is_alive[pid]}):
+            return list(trees)
+        if rootless := [pid for tree in trees if tree.root.process.pid in dead for pid in tree.pids]:
+            self.doubt(rootless)
+            self._ask_for_scan()
+        return [tree for tree in trees if any(info.process.pid not in dead for info in vital(tree))]
 
     def doubt(self, pids: Iterable[int]) -> None:
         """Has the next scan read these processes again."""
@@ -76,7 +95,7 @@ class Scanner:
     def reread(self, tree: Tree) -> Tree | None:
         """The tree as it is this moment, or None if it is no longer that workload."""
         family = Family(self.catalog.split(self._table.current(tree.pids)))
-        trees = family.trees(family.wrappers(self._wrappers), self._followed.values())
+        trees = family.trees(family.wrappers(self._wrappers), self._kept_whole.values())
         return next((found for found in trees if found.workload.key == tree.workload.key), None)
 
     def offspring(self, tree: Tree) -> list[ProcessInfo]:

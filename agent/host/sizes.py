@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from agent.common.quantity import KIB, MIB
 from agent.host.trees import Tree
 from agent.node.files import Table
+from agent.node.patient import PatientReader
 from agent.node.processes import UNREADABLE, Resident, resident_of
 from agent.policy.workload import Size
 
 _ROLLUP = Table("Rss Pss", "Pss_File Locked")
 REMEASURE_SECONDS = 60.0
+ROLLUP_SECONDS = 2.0  # the pages of a large model take a second to walk
 SHARED_STEP_BYTES = 16 * MIB
 
 
@@ -22,9 +24,13 @@ class _Sharing:
     mapped_bytes: int = 0
 
 
+_UNMEASURED = _Sharing()
+
+
 class TreeSizes:
     def __init__(self, proc_root: str) -> None:
         self._proc_root = proc_root
+        self._rollups = PatientReader[dict[str, int] | None](ROLLUP_SECONDS)
         self._sharing: dict[int, _Sharing] = {}
         self._signature: dict[int, int] = {}
         self._measured_at = 0.0
@@ -35,20 +41,16 @@ class TreeSizes:
         signature = {pid: size // SHARED_STEP_BYTES for pid, size in shared.items()}
         if signature == self._signature and now - self._measured_at < REMEASURE_SECONDS:
             return
-        sharing = {}
-        for pid, size in shared.items():
-            with suppress(*UNREADABLE):
-                if kib := _ROLLUP.read(f"{self._proc_root}/{pid}/smaps_rollup"):
-                    mapped = max(0, kib["Pss_File"] - kib["Locked"]) * KIB
-                    sharing[pid] = _Sharing(size, (kib["Rss"] - kib["Pss"]) * KIB, mapped)
-        self._sharing = sharing
+        rollups = self._rollups.read_each(self._read_rollup, shared)
+        held_up = {pid: known for pid, known in self._sharing.items() if pid in shared and pid not in rollups}
+        self._sharing = held_up | {pid: _sharing_of(shared[pid], kib) for pid, kib in rollups.items() if kib}
         self._signature = signature
         self._measured_at = now
 
     def sizes(self, trees: Sequence[Tree]) -> list[Size | None]:
         """From RSS as it is now. None for a tree in which no process can be read."""
         figures = [_figures(tree) for tree in trees]
-        known = {pid: self._sharing.get(pid, _Sharing()) for tree in figures for pid in tree}
+        known = {pid: self._sharing.get(pid, _UNMEASURED) for tree in figures for pid in tree}
         unmeasured = {
             pid: max(0, shared - known[pid].shared_bytes) for tree in figures for pid, (_, shared) in tree.items()
         }
@@ -62,6 +64,15 @@ class TreeSizes:
             return Size(resident, mapped, sum(rss for rss, _ in tree.values()))
 
         return [size(tree) if tree else None for tree in figures]
+
+    def _read_rollup(self, pid: int) -> dict[str, int] | None:
+        with suppress(*UNREADABLE):
+            return _ROLLUP.read(f"{self._proc_root}/{pid}/smaps_rollup")
+        return None
+
+
+def _sharing_of(shared_bytes: int, kib: dict[str, int]) -> _Sharing:
+    return _Sharing(shared_bytes, (kib["Rss"] - kib["Pss"]) * KIB, max(0, kib["Pss_File"] - kib["Locked"]) * KIB)
 
 
 def _figures(tree: Tree) -> dict[int, Resident]:

@@ -11,12 +11,14 @@ from typing import Generic, NamedTuple, TypeVar
 import psutil
 
 from agent.node.files import read, read_raw
+from agent.node.patient import PatientReader
 
 T = TypeVar("T")
 
 # psutil raises the last four when a file in /proc is cut short.
 UNREADABLE = (psutil.Error, OSError, ValueError, IndexError, KeyError, RuntimeError)
 LONGEST_UNSEEN_SECONDS = 120.0
+CURRENT_SECONDS = 0.5  # a stop waits for that reading
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -52,7 +54,7 @@ def origin_of(pid: int, proc_root: str = "") -> Origin:
 
 
 def argv_of(pid: int) -> list[str]:
-    """On Linux at a third of psutil's cost. Raises one of UNREADABLE."""
+    """On Linux at a third of psutil's cost. Raises one of UNREADABLE. The process can hold this up."""
     if not psutil.LINUX:
         return psutil.Process(pid).cmdline()
     line = os.fsdecode(read_raw(f"{psutil.PROCFS_PATH}/{pid}/cmdline"))
@@ -75,37 +77,56 @@ def process_key(pid: int, origin: Origin) -> str:
     return f"{pid}@{origin.seconds_after_boot:.2f}"
 
 
+def cpu_ns_of(pid: int) -> int | None:
+    """Its CPU time, from one system call that reads no file. None if it has gone, or /proc is another namespace's."""
+    if not psutil.LINUX or psutil.PROCFS_PATH != "/proc":
+        return None
+    try:
+        return time.clock_gettime_ns(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) gives
+    except OSError:
+        return None
+
+
 class ProcessTable(Generic[T]):
     """Listing 2,000 processes costs 3 ms and reading them 100 ms, so each is read again only as its age doubles.
 
     That still catches an `exec` or a move to another cgroup, which nearly always follow soon after the start.
+    A process that holds its files up keeps its earlier entry.
     """
 
-    def __init__(self, inspect: Callable[[int, T | None], T | None]) -> None:
-        """`inspect` is given the earlier entry for that PID, if there is one."""
+    def __init__(
+        self, inspect: Callable[[int, T | None], T | None], is_unchanged: Callable[[T], bool] = lambda _: False
+    ) -> None:
+        """`inspect` is given the earlier entry for that PID, if there is one. `is_unchanged` can spare it a read."""
         self.entries: dict[int, T] = {}
+        self.held_up: dict[int, float] = {}  # since when each has not let itself be read
         self._inspect = inspect
+        self._is_unchanged = is_unchanged
+        self._reader = PatientReader[T | None]()
         self._schedule: dict[int, tuple[float, float]] = {}  # when each began, and when to look again
 
-    def refresh(self, now: float, again: Iterable[int] = ()) -> None:
-        """The processes in `again` are read whether they are due or not. `entries` is replaced only if one changed."""
-        pids, entries, schedule = set(_pids()), dict(self.entries), dict(self._schedule)
+    def refresh(self, now: float, again: Iterable[int] = ()) -> bool:
+        """Whether an entry has changed. The processes in `again` are read whether they are due or not."""
+        pids, entries, schedule = set(_pids()), self.entries.copy(), self._schedule.copy()
         for pid in schedule.keys() - pids:
             del schedule[pid]
             entries.pop(pid, None)
-        schedule |= {pid: (now - (0 if self._schedule else _age(pid)), now) for pid in pids - schedule.keys()}
-        due = {pid: began for pid, (began, look_at) in schedule.items() if now >= look_at}
-        for pid, began in due.items():
-            # The PID spreads the second looks, which would otherwise all fall in one scan.
-            schedule[pid] = (began, now + min(LONGEST_UNSEEN_SECONDS, now - began) * (1 - pid % 8 / 32))
-        for pid in sorted(pids.intersection(again).union(due)):
-            if (entry := self._read(pid)) is None:
-                entries.pop(pid, None)
-            else:
-                entries[pid] = entry
-        if entries != self.entries:
-            self.entries = entries
+        new = pids - schedule.keys()
+        ages = {} if self._schedule else PatientReader[float]().read_each(_age, new)
+        schedule |= {pid: (now - ages.get(pid, 0), now) for pid in new}
+        wanted = pids.intersection((*again, *self.held_up))
+        for pid, (began, look_at) in schedule.items():
+            if now >= look_at:
+                # The PID spreads the second looks, which would otherwise all fall in one scan.
+                schedule[pid] = (began, now + min(LONGEST_UNSEEN_SECONDS, now - began) * (1 - pid % 8 / 32))
+                if pid not in entries or not self._is_unchanged(entries[pid]):
+                    wanted.add(pid)
+        found = self._reader.read_each(self._read, sorted(wanted))
+        _take_in(entries, found)
+        before, self.entries = self.entries, entries
+        self.held_up = {pid: self.held_up.get(pid, now) for pid in wanted - found.keys()}
         self._schedule = schedule
+        return entries != before
 
     def unseen_pids(self) -> list[int]:
         seen = self._schedule
@@ -114,17 +135,22 @@ class ProcessTable(Generic[T]):
     def current(self, again: Iterable[int]) -> dict[int, T]:
         """The table with new processes and these ones read now. Any thread may ask: it changes nothing."""
         unseen = self.unseen_pids()  # first: a refresh in between must not hide a process from both
-        entries = dict(self.entries)
-        for pid in {*again, *unseen}:
-            entries.pop(pid, None)
-            if (entry := self._read(pid)) is not None:
-                entries[pid] = entry
+        entries = self.entries.copy()
+        _take_in(entries, self._reader.read_each(self._read, (*again, *unseen), CURRENT_SECONDS))
         return entries
 
     def _read(self, pid: int) -> T | None:
         with suppress(*UNREADABLE):
             return self._inspect(pid, self.entries.get(pid))
         return None
+
+
+def _take_in(entries: dict[int, T], found: dict[int, T | None]) -> None:
+    for pid, entry in found.items():
+        if entry is None:
+            entries.pop(pid, None)
+        else:
+            entries[pid] = entry
 
 
 def use_proc_root(proc_root: str) -> None:
@@ -135,7 +161,8 @@ def use_proc_root(proc_root: str) -> None:
 def can_see_others() -> bool:
     """False under `hidepid`, and where the folder is not a /proc at all."""
     with suppress(*UNREADABLE):
-        return bool(psutil.Process(1).status())
+        resident_of(1)
+        return True
     return False
 
 

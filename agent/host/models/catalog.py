@@ -54,7 +54,7 @@ class Catalog:
             if info.argv and (daemon := self._daemon(info, table, children[pid])):
                 daemons[info.key] = (info, daemon)
                 ids = {child.key: daemon.server.model_id(child.argv) for child in children[pid]}
-                daemon.follow({key: model_id for key, model_id in ids.items() if model_id})
+                daemon.refresh_if_due({key: model_id for key, model_id in ids.items() if model_id})
         self._daemons = daemons
 
     def split(self, table: Table) -> Table:

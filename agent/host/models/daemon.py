@@ -40,8 +40,8 @@ class Daemon:
         is_stale = self.failure and self._clock() - self._answered_at > TRUSTED_SECONDS
         return {} if is_stale else self._names
 
-    def follow(self, models: Mapping[str, str]) -> None:
-        """Asks for the names when that is due. `models` has each child's model id, by the child's key."""
+    def refresh_if_due(self, models: Mapping[str, str]) -> None:
+        """`models` has each child's model id, by the child's key."""
         has_new_child = not self._children.issuperset(models)
         self._children = frozenset(models)
         is_complete = not self.failure and all(model_id in self._names for model_id in models.values())

@@ -1,0 +1,75 @@
+"""Reads the files of /proc that their process can hold up, and goes on without those that it does.
+
+`cmdline` and `smaps_rollup` wait for the process's mmap lock, and a process that thrashes can hold that for minutes.
+On recent kernels `stat` waits for an `exec` to end. `statm` and `status` take neither lock. Such a read cannot be
+given a timeout, so it is made on a thread that can be left behind.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 0.1
+
+
+class PatientReader(Generic[T]):
+    """Each serves one kind of read."""
+
+    def __init__(self, patience_seconds: float = PATIENCE_SECONDS) -> None:
+        self._patience_seconds = patience_seconds
+        self._left_behind: dict[int, Future[dict[int, T]]] = {}  # by the PID that held each up
+
+    def read_each(self, read: Callable[[int], T], pids: Iterable[int], seconds: float = math.inf) -> dict[int, T]:
+        """Leaves out those that are held up, or not reached within `seconds`. Any thread may ask.
+
+        A process that is held up costs one wait and one thread. Its late answer is what the next call returns for it.
+        """
+        deadline = time.monotonic() + seconds
+        earlier, found, left = self._left_behind.copy(), {}, []
+        ended = {pid: reading.result() for pid, reading in earlier.items() if reading.done()}
+        for pid in ended:
+            self._left_behind.pop(pid, None)
+        for pid in dict.fromkeys(pids):
+            if pid in ended.get(pid, ()):
+                found[pid] = ended[pid][pid]
+            elif pid in ended or pid not in earlier:
+                left.append(pid)
+        while left and time.monotonic() < deadline:
+            answers = self._read_until_held_up(read, left, deadline)
+            found |= answers
+            left = left[len(answers) + 1 :]
+        return found
+
+    def _read_until_held_up(self, read: Callable[[int], T], pids: list[int], deadline: float) -> dict[int, T]:
+        answers: dict[int, T] = {}
+        reading = Future[dict[int, T]]()
+        is_left_behind = False
+
+        def read_all() -> None:
+            try:
+                for pid in pids:
+                    answers[pid] = read(pid)
+                    if is_left_behind:
+                        break
+                reading.set_result(answers)
+            except Exception as error:
+                reading.set_exception(error)
+
+        thread = threading.Thread(target=read_all, name="process reader", daemon=True)
+        thread.start()
+        count = -1
+        while count < len(answers) and time.monotonic() < deadline:
+            count = len(answers)
+            thread.join(self._patience_seconds)
+            if reading.done():
+                return reading.result()
+        is_left_behind = True
+        so_far = answers.copy()
+        if len(so_far) < len(pids):
+            self._left_behind[pids[len(so_far)]] = reading
+        return so_far

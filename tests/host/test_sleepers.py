@@ -1,0 +1,30 @@
+"""On the real /proc, where the scan passes over a process that has not run."""
+
+import secrets
+import subprocess
+import time
+
+import psutil
+
+from agent.host.entries import Entry
+from agent.host.scanner import Scanner
+from tests.rig.waiting import until
+
+
+def test_a_process_that_slept_through_scans_is_found_once_it_becomes_a_workload(monkeypatch):
+    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
+    name, now = f"server-{secrets.token_hex(8)}", time.time()
+    scanner = Scanner([Entry(name="server", executable=name)], False, [], lambda: None, lambda: now)
+    script = ["bash", "-c", 'read name; exec -a "$name" sleep 600']
+    with subprocess.Popen(script, stdin=subprocess.PIPE) as process:
+        try:
+            for _ in range(3):
+                now += 120
+                assert not scanner.scan()
+            process.stdin.write(f"{name}\n".encode())
+            process.stdin.flush()
+            until(lambda: psutil.Process(process.pid).cmdline()[:1] == [name])
+            now += 120
+            assert [tree.root.process.pid for tree in scanner.scan()] == [process.pid]
+        finally:
+            process.kill()
