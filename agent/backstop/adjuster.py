@@ -1,10 +1,11 @@
 """Keeps `oom_score_adj` such that the kernel's first choice is the agent's, and puts the old values back."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import structlog
 
-from agent.backstop.scores import read_score, write_adjustment
+from agent.backstop.scores import descendants, read_score, write_adjustment
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.common.stored_file import StoredFile
 from agent.common.types import Json
@@ -80,6 +81,8 @@ class Adjuster:
                 continue
             changed.pop(key, None)
             changed |= {key: change} if change else {}
+        # After their parents, so that a child which is born later inherits the new value.
+        self._restore_unseen_children(changed, owners)
         if failure and failure != self.failure:
             log.error("backstop_failed", message=failure)
         if changed != self._changed:
@@ -88,6 +91,14 @@ class Adjuster:
         self._applied_first = first
         self.failure = failure
         return POLL_SECONDS
+
+    def _restore_unseen_children(self, changed: Mapping[str, Adjustment], seen: Container[str]) -> None:
+        """A child that no scan has seen still has the value that its parent has just lost."""
+        lost = {key: earlier for key, earlier in self._changed.items() if changed.get(key) != earlier}
+        for key, ancestor in descendants(lost).items() if lost else ():
+            if key not in seen and read_score(key, "oom_score_adj") == lost[ancestor].applied:
+                with suppress(OSError):  # it has become another user's
+                    write_adjustment(key, lost[ancestor].original)
 
     def _adjust_one(
         self, key: str, workload: str, first: frozenset[str], inherited: Mapping[tuple[str, int], int]

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from agent.backstop.adjuster import Adjuster, Processes
-from agent.backstop.pods import KernelKills, end_cgroup
+from agent.backstop.kills import KernelKills
+from agent.backstop.pods import end_cgroup
 from agent.common.jobs import Clock, Job
 from agent.ladder import Remedy
 from agent.node.cgroups import Cgroups
@@ -29,7 +30,7 @@ class Backstop:
         self._has_pods = self._is_on and policy.mode == Mode.KUBERNETES
         self._chosen_at = 0.0
         self.adjuster = Adjuster(processes, state_dir, clock)
-        self._kills = KernelKills(cgroups, clock)
+        self._kills = KernelKills(cgroups, policy.mode, clock)
         self._cgroups = cgroups
 
     @property
@@ -40,18 +41,17 @@ class Backstop:
         return (end_cgroup(attempt, self._cgroups, is_accepted),) if self._has_pods else ()
 
     def killed_among(self, workloads: Iterable[Workload]) -> tuple[Workload, ...]:
-        return self._kills.among(workloads) if self._has_pods else ()
+        return self._kills.among(workloads) if self._is_on else ()
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:
         if not self._is_on:
             return
         if why_nobody(step.snapshot, self._policy) != Skip.STALE_DATA:
             self._chosen_at = step.snapshot.at
-            self._want(first_choices(step, self._policy))
+            self._want(first_choices(step, self._policy), step)
         elif step.snapshot.at - self._chosen_at > STALE_SECONDS:
-            self._want([])
+            self._want([], step)
 
-    def _want(self, first: list[Workload]) -> None:
+    def _want(self, first: list[Workload], step: Step) -> None:
         self.adjuster.want(first)
-        if self._has_pods:
-            self._kills.watch(first)
+        self._kills.watch(first, step.snapshot.memory.limits)

@@ -1,6 +1,8 @@
 """One process's standing with the OOM killer. A process is given by its key, so a reused PID is never touched."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
@@ -34,12 +36,34 @@ def may_adjust(key: str) -> bool:
     return os.access(path, os.W_OK) or not os.path.exists(path)
 
 
+def descendants(keys: Iterable[str]) -> dict[str, str]:
+    """As they are this moment: the key of each, with the nearest of `keys` that it descends from."""
+    children = defaultdict(list)
+    with suppress(*UNREADABLE):
+        for pid in psutil.pids():
+            with suppress(*UNREADABLE):
+                origin = origin_of(pid)
+                children[origin.parent].append(process_key(pid, origin))
+    found = {key: key for key in keys if _is_still(key)}
+    parents = list(found)
+    while parents:
+        parent = parents.pop()
+        for child in children[_pid(parent)]:
+            if child not in found:
+                found[child] = found[parent]
+                parents.append(child)
+    return {key: ancestor for key, ancestor in found.items() if key != ancestor}
+
+
+def _pid(key: str) -> int:
+    return int(key.partition("@")[0])
+
+
 def _path(key: str, name: str) -> str:
-    return f"{psutil.PROCFS_PATH}/{key.partition('@')[0]}/{name}"
+    return f"{psutil.PROCFS_PATH}/{_pid(key)}/{name}"
 
 
 def _is_still(key: str) -> bool:
     with suppress(*UNREADABLE):
-        pid = int(key.partition("@")[0])
-        return process_key(pid, origin_of(pid)) == key
+        return process_key(_pid(key), origin_of(_pid(key))) == key
     return False

@@ -47,6 +47,16 @@ def test_any_other_kill_evicts_nobody(node, pods, start_agent, name, at_own_limi
     assert not agent.logs("evicting")
 
 
+def test_a_whole_cgroup_that_is_killed_at_its_own_limit_is_left_to_the_kubelet(node, pods, start_agent):
+    agent = start_agent(*node.flags, *ON)
+    agent.await_workloads(2)
+    for kills in (0, 1, 4):  # the kernel counts the hit, and then each process
+        agent.await_steps()
+        count_kills(node, pods["batch"], kills, 1)
+    agent.await_steps(5)
+    assert not agent.logs("evicting")
+
+
 def test_only_the_evicted_pod_is_ended_and_only_once_memory_runs_out(node, pods, start_agent):
     def ended():
         return [name for name, pod in pods.items() if (folder(node, pod) / "cgroup.kill").read_text()]

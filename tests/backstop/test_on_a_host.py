@@ -1,7 +1,9 @@
 """The real `oom_score_adj` of real processes. No test here lets the kernel kill."""
 
 import json
+import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -9,6 +11,7 @@ import pytest
 
 from tests.rig.command import COMMAND, command, environment
 from tests.rig.host import CRITICAL, needs_root
+from tests.rig.kernel import write
 from tests.rig.waiting import until
 
 ON = ("--eviction-enabled", "--kernel-backstop")
@@ -74,6 +77,67 @@ def test_a_new_process_is_adjusted_and_one_that_inherited_a_value_gets_its_paren
     agent.await_steps(10)
     agent.stop()
     assert [adjustment(parent), adjustment(child)] == [150, 150]
+
+
+def test_a_child_that_is_born_just_before_the_agent_stops_gets_the_old_value(host, three, start_agent):
+    three[2].kill()
+    trigger = host.folder / "fork"
+    script = f"while [ ! -e {trigger} ]; do sleep 0.05; done; sleep 600 & wait"
+    (host.folder / "late.sh").write_text(script)
+    parent = given(host.start(["sh", str(host.folder / "late.sh"), "--workload=batch;"]), 150)
+    host.kernel.show(parent.pid)
+    agent = start_agent(*host.flags, *ON, "--memory-watchdog-interval=1m")
+    await_adjustments([parent], 1000)
+    trigger.touch()
+    child = until(lambda: next(filter(is_a_long_sleep, psutil.Process(parent.pid).children()), None))
+    host.kernel.show(child.pid)
+    assert adjustment(child) == 1000
+    agent.stop()
+    assert [adjustment(parent), adjustment(child)] == [150, 150]
+
+
+def is_a_long_sleep(process):
+    with suppress(psutil.Error):
+        return process.cmdline() == ["sleep", "600"]
+
+
+def count_kills(host, kills, at_a_limit=0, at_the_slices_limit=0):
+    write(host.kernel.cgroup / "a.slice/memory.events.local", f"oom {at_the_slices_limit}\noom_kill 0\n")
+    write(host.kernel.cgroup / "a.slice/memory.events", f"oom {at_a_limit}\noom_kill {kills}\n")
+
+
+def in_a_unit(host, name, *flags, **policy):
+    process = host.workload(name, *flags, **policy)
+    host.kernel.put_in_cgroup(process.pid, f"/a.slice/{name}.service")
+    (host.kernel.own_folder(process.pid) / "oom_score_adj").symlink_to(f"/proc/{process.pid}/oom_score_adj")
+    return process
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_blocked"),
+    [((1,), True), ((1, 1, 1), True), ((1, 1), False), ((0,), False)],
+    ids=["for the host's shortage", "at a shared limit", "at its own limit", "an ordinary exit"],
+)
+def test_the_kernels_victim_is_blocked_at_its_former_size_when_it_is_restarted(host, start_agent, counts, is_blocked):
+    host.kernel.limited("/a.slice", 0.5, 0.1)
+    count_kills(host, 0)
+    in_a_unit(host, "prod", priority="high")
+    batch = in_a_unit(host, "batch", "--mib=48", priority="batch")
+    agent = start_agent(*host.flags, *ON, "--recovery-period=1h")
+    await_adjustments([batch], 1000)
+    agent.await_steps()
+    count_kills(host, *counts)
+    batch.kill()
+    batch.wait()
+    restarted = host.respawn("batch")
+    if is_blocked:
+        assert "the kernel has killed it" in until(lambda: agent.logs("evicted", name="batch"))[0]["message"]
+        assert restarted.wait(30) == -signal.SIGTERM
+        assert agent.status()["blocks"][0]["last_size_bytes"] > 48 << 20
+    else:
+        await_adjustments([restarted], 1000)
+        agent.await_steps(5)
+        assert not agent.logs("evicting")
 
 
 @pytest.mark.parametrize("flags", [(), ("--kernel-backstop", "--dry-run")])
