@@ -39,6 +39,7 @@ class Job:
         self._stuck_at = math.inf
         self._retry_after_seconds = 0.0
         self._turns_begun = self._turns_done = 0
+        self._waiters = 0
         self._turned = threading.Condition()
         self._woken = threading.Event()
         self._stopped = threading.Event()
@@ -56,11 +57,14 @@ class Job:
     def wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
         """Waits that long at most. The condition is looked at after each turn, and when the step calls `notify`."""
         with self._turned:
+            self._waiters += 1
             self._turned.wait_for(lambda: condition() or not self._thread.ident, seconds)
+            self._waiters -= 1
 
     def notify(self) -> None:
-        with self._turned:
-            self._turned.notify_all()
+        if self._waiters:
+            with self._turned:
+                self._turned.notify_all()
 
     def turn(self) -> float:
         self._woken.clear()

@@ -8,7 +8,7 @@ import structlog
 from agent.common.jobs import Clock, Job
 from agent.formats.history import Kill
 from agent.kube.api import Api
-from agent.kube.conditions import PodConditions
+from agent.kube.conditions import Conditions
 from agent.kube.events import Events
 from agent.kube.evict import evict
 from agent.kube.history import ConfigMapStore
@@ -51,7 +51,7 @@ class KubeBackend:
             self._caches.append(node_pod_cache(api, options, options.hold_namespace, on_change))
         self._holds = Holds(api, self._caches[-1], options, clock)
         self._keeper = HoldKeeper(api, self._holds, self._workloads.services, options, clock)
-        self._conditions = PodConditions(api, self._workloads, self._holds, self._keeper.evicted, options, clock)
+        self._conditions = Conditions(api, self._workloads, self._holds, self._keeper.evicted, options, clock)
         self._events = Events(api, self._workloads, options.node_name)
         self._victims = Victims(api, self._workloads, options, policy, clock)
         self._readiness = Job("eviction connection", self._stay_ready)
@@ -67,7 +67,7 @@ class KubeBackend:
     @property
     def jobs(self) -> list[Job]:
         reading = [*(cache.job for cache in self._caches), *self._workloads.services.jobs, self._workloads.job]
-        reporting = [self._conditions.job, self._conditions.services.job, self._events.job]
+        reporting = [self._conditions.job, self._events.job]
         acting = [self._keeper.job, self._victims.job, self._readiness]
         return reading + reporting + (acting if self._policy.may_act else [])
 
@@ -110,7 +110,7 @@ class KubeBackend:
     def follow(self, step: Step) -> None:
         ledger = step.state.ledger
         self._workloads.also_wanted = services_in(ledger)
-        self._victims.follow(ledger)
+        self._victims.set_ledger(ledger)
         self._keeper.follow(ledger)
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:

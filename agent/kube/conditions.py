@@ -1,4 +1,4 @@
-"""Writes the MemoryPressure condition on this node's pods and holds."""
+"""Writes the MemoryPressure condition on this node's pods and holds, and then on their InferenceServices."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class _Target(NamedTuple):
     service: ServiceKey | None
 
 
-class PodConditions:
+class Conditions:
     """Runs when the wanted state changes, and once a tick in case someone else has changed what is shown."""
 
     def __init__(
@@ -45,23 +45,51 @@ class PodConditions:
         self._clock = clock
         self._wanted: tuple[Condition, Ledger] | None = None
         self._written: dict[str, tuple[str, Json]] = {}  # until the watch shows it: the version before, and our write
-        self.services = ServiceConditions(api, workloads.services, self._is_evicting, options, clock)
-        self.job = Job("pod conditions", self._sync)
+        self._writing: tuple[Condition, Ledger] | None = None
+        self._synced: object = None  # all that the last whole sync depended on
+        self._services = ServiceConditions(api, workloads.services, self._is_outdated, options, clock)
+        self.job = Job("conditions", self._sync)
 
     def want(self, node: Condition, ledger: Ledger) -> None:
         if self._wanted != (node, ledger):
             self._wanted = (node, ledger)
             self.job.wake()
 
-    def _is_evicting(self) -> bool:
-        return self._wanted is not None and self._wanted[1].is_requesting
+    def _is_outdated(self) -> bool:
+        return self._wanted is not self._writing
 
     def _sync(self) -> float:
-        if not (wanted := self._wanted):
-            return WHEN_WOKEN
-        node, ledger = wanted
-        if ledger.is_requesting:
-            return 0.1  # the eviction goes first
+        self._writing = wanted = self._wanted
+        if not wanted or wanted[1].is_requesting:
+            return WHEN_WOKEN  # the eviction goes first
+        holds = [pod for pod, _ in self._holds.on_node()]
+        shown = (*self._workloads.pods.objects.values(), *holds, *self._workloads.services.all())
+        versions = [each["metadata"].get("resourceVersion") for each in shown]  # an unmanaged pod keeps none
+        inputs = (wanted, self._evicted.replacements, versions)
+        if inputs != self._synced:
+            self._synced = None
+            self._write_all(*wanted)
+            self._synced = None if self._is_outdated() else inputs
+        return self._options.memory_watchdog_interval
+
+    def _write_all(self, node: Condition, ledger: Ledger) -> None:
+        """It ends early if something else comes to be wanted."""
+        targets, idle_holds = self._targets(node, ledger)
+        keys = {uid(target.pod) for target in targets}
+        self._written = {key: write for key, write in self._written.items() if key in keys}
+
+        def write_pods() -> None:
+            for_each((target for target in targets if not self._is_outdated()), self._write)
+
+        def write_services() -> None:
+            shown = [target._replace(condition=parse(self._shown(target.pod))) for target in targets]
+            # A lifted hold shows Evicted until it is deleted, so its going is a change too.
+            self._services.sync(_by_service([*shown, *idle_holds], services_in(ledger)))
+
+        for_each((write_pods, write_services), lambda write: write())
+
+    def _targets(self, node: Condition, ledger: Ledger) -> tuple[list[_Target], list[_Target]]:
+        """The pods and holds to write, and the holds that block nothing."""
         targets = [_Target(pod, node, service_of_pod(pod)) for pod in self._workloads.managed_pods() if is_running(pod)]
         # A hold shows Evicted only once the eviction was accepted, and every agent can read that.
         blocks = {block.id: block for block in ledger.blocks_in_force}
@@ -75,15 +103,7 @@ class PodConditions:
                     targets.insert(0, _Target(pod, evicted, service))
                 else:
                     idle_holds.append(_Target(pod, CALM, service))
-        keys = {uid(target.pod) for target in targets}
-        self._written = {key: write for key, write in self._written.items() if key in keys}
-        try:
-            for_each((target for target in targets if self._wanted is wanted), self._write)
-        finally:
-            shown = [target._replace(condition=parse(self._shown(target.pod))) for target in targets]
-            # A lifted hold shows Evicted until it is deleted, so its going is a change too.
-            self.services.want(_by_service([*shown, *idle_holds], services_in(ledger)))
-        return self._options.memory_watchdog_interval
+        return targets, idle_holds
 
     def _shown(self, pod: Json) -> Json:
         version, written = self._written.get(uid(pod), ("", {}))

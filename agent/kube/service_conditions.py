@@ -5,8 +5,9 @@ an agent reads only those and its own. One whose node should be named, and is no
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
-from agent.common.jobs import WHEN_WOKEN, Clock, Job
+from agent.common.jobs import Clock
 from agent.common.text import digest
 from agent.common.types import Json
 from agent.declared.pods import MULTI_NODE_LABEL, SERVICE_LABEL, is_excluded
@@ -33,40 +34,30 @@ PODS_PER_PAGE = "25"
 Facts = frozenset[tuple[str, Condition]]  # what this node's pods and holds of one service show, by UID
 
 
-class _Evicting(Exception):  # noqa: N818
+class _Outdated(Exception):  # noqa: N818
     pass
 
 
 class ServiceConditions:
     def __init__(
-        self, api: Api, services: Services, is_evicting: Callable[[], bool], options: Options, clock: Clock
+        self, api: Api, services: Services, is_outdated: Callable[[], bool], options: Options, clock: Clock
     ) -> None:
         self._api = api
         self._services = services
-        self._is_evicting = is_evicting
+        self._is_outdated = is_outdated
         self._options = options
         self._clock = clock
-        self._facts: dict[ServiceKey, Facts] = {}
         self._done: dict[ServiceKey, tuple[Facts | None, str]] = {}  # what it was last worked out from, and the version
-        self.job = Job("service conditions", self._sync)
 
-    def want(self, facts: dict[ServiceKey, Facts]) -> None:
-        before, self._facts = self._facts, facts
-        if facts != before or not self.job.failures:  # only news is worth cutting a back-off short
-            self.job.wake()
-
-    def _sync(self) -> float:
-        facts = self._facts
-        try:
+    def sync(self, facts: dict[ServiceKey, Facts]) -> None:
+        """It ends early once the facts are outdated, and the next call goes on from there."""
+        with suppress(_Outdated):
             for_each([*{**self._done, **facts}], lambda key: self._sync_one(key, facts.get(key)))
-        except _Evicting:
-            return 0.1  # the eviction goes first
-        return WHEN_WOKEN
 
     def _give_way(self) -> None:
         """In a fast fill, Critical comes while Warning is still being written."""
-        if self._is_evicting():
-            raise _Evicting
+        if self._is_outdated():
+            raise _Outdated
 
     def _sync_one(self, key: ServiceKey, facts: Facts | None) -> None:
         if facts is None:  # its last pod or hold has left this node

@@ -38,6 +38,10 @@ class Services:
         cache = self._caches.get(key)
         return next(iter(cache.objects.values()), None) if cache and not cache.failure else None
 
+    def all(self) -> list[Json]:
+        """Those that can be read. Any thread may ask."""
+        return [service for key in list(self._caches) if (service := self.get(key))]
+
     def failure(self, key: ServiceKey) -> str:
         cache = self._caches.get(key)
         return (cache and cache.failure) or "it does not exist"

@@ -26,7 +26,7 @@ class Victims:
         self._untouched: frozenset[str] = frozenset()  # attempts whose victim still ran when they were long past
         self.job = Job("victim reader", self._read)
 
-    def follow(self, ledger: Ledger) -> None:
+    def set_ledger(self, ledger: Ledger) -> None:
         before, self._ledger = self._ledger, ledger
         if _awaited(ledger) and not _awaited(before):
             self.job.wake()

@@ -51,7 +51,8 @@ class GrowthHistory:
         return replace(snapshot, inventory=replace(snapshot.inventory, workloads=marked))
 
     def _largest(self, limit: Limit, workloads: list[Workload], now: _Checkpoint) -> tuple[str, Growth] | None:
-        holders = [(workload, size) for workload in workloads if (size := now.held[limit.name].get(workload.key))]
+        held, least = now.held[limit.name], LEAST_SHARE * limit.total_bytes
+        holders = [(workload, size) for workload in workloads if (size := held.get(workload.key, 0)) >= least]
         for checkpoints in self._windows.values():
             # Of equal growths, the one that took least time.
             growths = (
@@ -61,7 +62,7 @@ class GrowthHistory:
                 if (before := _held_then(workload, limit, checkpoint, now.at)) is not None
             )
             grown_bytes, since, key = max(growths, default=(0, 0.0, ""))
-            if grown_bytes >= LEAST_SHARE * limit.total_bytes:
+            if grown_bytes >= least:
                 return key, Growth(limit.name, grown_bytes, now.at - since)
         return None
 
