@@ -36,7 +36,7 @@ class Job:
         self.failure = ""  # the cause of the last, until a turn succeeds
         self._step = step
         self._stuck_after_seconds = stuck_after_seconds
-        self._stuck_at = math.inf
+        self._busy_since = math.inf
         self._retry_after_seconds = 0.0
         self._turns_begun = self._turns_done = 0
         self._waiters = 0
@@ -70,7 +70,7 @@ class Job:
         self._woken.clear()
         self._turns_begun += 1
         self._retry_after_seconds = 0.0
-        self._stuck_at = time.monotonic() + self._stuck_after_seconds
+        self._busy_since = time.monotonic()
         try:
             delay = self._step()
         except UserError as error:
@@ -87,7 +87,7 @@ class Job:
             self.failures = 0
             self.failure = ""
         finally:
-            self._stuck_at = math.inf
+            self._busy_since = math.inf
             self._turns_done = self._turns_begun
             self.notify()
         return delay
@@ -110,8 +110,13 @@ class Job:
         return self._thread.ident is not None and not self._thread.is_alive() and not self._stopped.is_set()
 
     @property
+    def busy_seconds(self) -> float:
+        """How long the turn that is under way has taken."""
+        return max(0.0, time.monotonic() - self._busy_since)
+
+    @property
     def is_stuck(self) -> bool:
-        return time.monotonic() > self._stuck_at
+        return self.busy_seconds > self._stuck_after_seconds
 
     def _run(self) -> None:
         try:

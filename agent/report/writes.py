@@ -9,6 +9,8 @@ from prometheus_client.registry import Collector
 from agent.common.jobs import Job
 from agent.report.metrics import PREFIX
 
+HUNG_SECONDS = 5.0
+
 
 class Writes(Collector):
     def __init__(self, jobs: dict[str, Job]) -> None:
@@ -32,4 +34,4 @@ class Writes(Collector):
 
 
 def _failure(job: Job) -> str:
-    return job.failure
+    return job.failure or ("a write does not end" if job.busy_seconds > HUNG_SECONDS else "")

@@ -96,7 +96,8 @@ def test_metrics_and_routes(host, nvidia, start_agent):
     for name in ("a", "b", "c"):
         nvidia.hold(host.workload(name, gpuMemoryLimit="2Gi"), 1)
     host.kernel.stall(0)
-    agent = start_agent(*host.flags, "--eviction-enabled", "--recovery-period=1h", "--max-evictions=1", env=nvidia.env)
+    flags = ("--eviction-enabled", "--recovery-period=1h", "--max-evictions=1", f"--state-dir={host.folder}/state")
+    agent = start_agent(*host.flags, *flags, env=nvidia.env)
     host.kernel.memory(0.05)
     until(lambda: agent.status()["blocks"] and agent.metric("evictions_total") and agent.metric("workload_gpu_bytes"))
 

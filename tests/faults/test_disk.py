@@ -153,6 +153,8 @@ def test_a_write_that_hangs_shows_and_delays_no_command_and_no_other_file(disk, 
     disk.evict(agent)
     until((disk.state / "state.json").exists)
     disk.recover(agent)
+    until(lambda: "saving the starts fails: a write does not end" in agent.status()["notes"])
+    assert [agent.metric("write_failing", data=name) for name in ("starts", "state")] == [1, 0]
     assert agent.stop() == 0
 
 
