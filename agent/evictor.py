@@ -15,10 +15,10 @@ from agent.policy.backstop import cannot_wait_for_the_kubelet
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import is_out_of_time
+from agent.policy.last_look import is_still_needed
 from agent.policy.ledger import Attempt, Block, Ledger, Stage
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Memory
-from agent.policy.trigger import is_still_needed
 
 HEAD_START_SECONDS = 0.01
 

@@ -83,7 +83,7 @@ class Watchdog:
         self._is_nudged = False
         outcomes = self._evictor.outcomes()  # before the snapshot, which must be no older than they are
         before = self._state
-        snapshot = self._sampler.sample(self._backend.inventory(), [block.victim for block in before.ledger.blocks])
+        snapshot = self._sampler.sample(self._backend.inventory(), before.ledger)
         snapshot = self._growth.annotate(snapshot)
         self._state, decision = decide(before, snapshot, outcomes, self._policy)
         previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)

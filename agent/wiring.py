@@ -31,6 +31,7 @@ from agent.node.sampler import Sampler, Sizer
 from agent.node.wakeups import Wakeups
 from agent.policy.config import Mode
 from agent.policy.decide import State
+from agent.policy.ledger import Ledger
 from agent.policy.snapshot import Memory, Snapshot
 from agent.records.recorder import Recorder
 from agent.records.routes import list_records, one_record
@@ -133,7 +134,7 @@ class Agent:
         self._await_gpus(DOCTOR_SECONDS)
         if self._host_backend:
             self._host_backend.look_closely(DOCTOR_SECONDS)
-        return self._sampler.sample(self.backend.inventory())
+        return self._sampler.sample(self.backend.inventory(), Ledger())
 
     def start(self, *other_jobs: Job) -> None:
         """`other_jobs` run already; /healthz answers for them too."""

@@ -12,8 +12,8 @@ from agent.policy.backstop import first_choices
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt
+from agent.policy.plan import why_nobody
 from agent.policy.reasons import Skip
-from agent.policy.selector import why_nobody
 from agent.policy.workload import Workload
 from agent.report.changes import Change
 

@@ -13,7 +13,7 @@ from agent.doctor.finding import Finding, Verdict
 from agent.policy.config import Mode
 from agent.policy.forecast import STOP_OVERHEAD_SECONDS
 from agent.policy.level import critical_bytes, watched_limits
-from agent.policy.selector import eviction_order, is_evictable
+from agent.policy.ranking import eviction_order, is_evictable
 from agent.policy.snapshot import HOST, Snapshot, gpu_limit_name
 from agent.policy.usage import held_bytes
 from agent.policy.workload import Role, Workload

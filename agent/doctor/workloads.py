@@ -1,19 +1,18 @@
 """Whether there is anything that the agent can see, may choose and is able to stop."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from agent.declared.pods import MANAGED_LABEL
 from agent.doctor.finding import NO_VICTIM, Finding, Verdict, fail_if
 from agent.policy.config import Mode, Policy
-from agent.policy.decide import choose_for_shortages
-from agent.policy.guard import guard
+from agent.policy.demand import GUARD
 from agent.policy.ledger import Ledger
 from agent.policy.level import watched_limits
-from agent.policy.reasons import Skip, Trigger
-from agent.policy.selector import Choice
+from agent.policy.plan import Plan, best_plan, make_plan
+from agent.policy.ranking import rank
+from agent.policy.reasons import Skip
 from agent.policy.snapshot import Snapshot
-from agent.policy.trigger import Shortage
+from agent.policy.triggers import as_if_critical
 from agent.report.explain import SKIPS
 from agent.report.health import notes, unknown_gpus, unmatched_entries, unstoppable
 from agent.settings import Settings
@@ -38,23 +37,23 @@ _FIXES = {
 
 def check_workloads(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
     policy = settings.policy()
-    choice = _choice_at_critical(snapshot, policy)
+    plan = _plan_at_critical(snapshot, policy)
     if snapshot.blind:
         yield Finding("workloads", Verdict.FAIL, snapshot.blind, _IF_BLIND[policy.mode])
     elif snapshot.inventory.stale:
         yield Finding("workloads", Verdict.FAIL, snapshot.inventory.stale, "try again, and see the permissions")
     elif not snapshot.workloads:
         yield Finding("workloads", Verdict.WARN, SKIPS[Skip.EMPTY], _IF_EMPTY[policy.mode])
-    else:
-        yield from _check_choice(choice, snapshot, policy)
+    elif plan:
+        yield from _check_plan(plan, snapshot, policy)
     yield from _check_notes(snapshot, policy)
     sizes = [workload.size for workload in snapshot.workloads if workload.size]
     if policy.mode == Mode.KUBERNETES and sizes and not any(size.rss_bytes for size in sizes):
         message = f"no pod's process is seen under {settings.proc_root}, so no RSS is exported"
         yield Finding("processes", Verdict.WARN, message, "mount the host's /proc, and point --proc-root at it")
-    if policy.may_act and choice.skip:
+    if policy.may_act and plan and plan.skip:
         # A machine with one model, or with none, needs no mending. A setting that rules out every workload does.
-        verdict = fail_if(choice.skip in (Skip.RUNTIME_INELIGIBLE, Skip.RATE_LIMITED))
+        verdict = fail_if(plan.skip in (Skip.RUNTIME_INELIGIBLE, Skip.RATE_LIMITED))
         yield Finding("eviction", verdict, NO_VICTIM, "see the `workloads` check")
     elif policy.may_act:
         yield Finding("eviction", Verdict.OK, "it is on")
@@ -63,25 +62,22 @@ def check_workloads(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]
         yield Finding("eviction", Verdict.WARN, SKIPS[Skip.DRY_RUN if policy.dry_run else Skip.DISABLED], fix)
 
 
-def _choice_at_critical(snapshot: Snapshot, policy: Policy) -> Choice:
-    # The guard's answer on a calm node says little of its answer at Critical, so it is asked apart.
-    willing = replace(policy, eviction_enabled=True, dry_run=False, friendly_fire_guard=0)
-    critical = [Shortage(Trigger.CRITICAL, limit) for limit in watched_limits(snapshot.memory, policy)]
-    answer = choose_for_shortages(critical, Ledger(), snapshot, willing)
-    return answer.choice if answer else Choice()
+def _plan_at_critical(snapshot: Snapshot, policy: Policy) -> Plan | None:
+    """With eviction on. On a calm node the guard says little of its answer at Critical, so it is asked apart."""
+    waives = GUARD | {Skip.DISABLED, Skip.DRY_RUN}
+    demands = [as_if_critical(limit, policy, waives) for limit in watched_limits(snapshot.memory, policy)]
+    return best_plan(make_plan([demand], Ledger(), snapshot, policy) for demand in demands)
 
 
-def _check_choice(choice: Choice, snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
-    limits = watched_limits(snapshot.memory, policy)
-    if not limits:
-        return
+def _check_plan(plan: Plan, snapshot: Snapshot, policy: Policy) -> Iterator[Finding]:
     count = f"{len(snapshot.workloads)} managed"
-    if choice.skip:
-        fix = _FIXES.get(choice.skip, "see `status`")
-        yield Finding("workloads", Verdict.WARN, f"{count}, and none could be evicted: {SKIPS[choice.skip]}", fix)
-    elif choice.victim:
-        yield Finding("workloads", Verdict.OK, f"{count}; {choice.victim.title} would go first")
-    if not choice.skip and all(guard(limit, snapshot, policy) for limit in limits):
+    if plan.skip:
+        fix = _FIXES.get(plan.skip, "see `status`")
+        yield Finding("workloads", Verdict.WARN, f"{count}, and none could be evicted: {SKIPS[plan.skip]}", fix)
+        return
+    yield Finding("workloads", Verdict.OK, f"{count}; {plan.victims[0].title} would go first")
+    demands = [as_if_critical(limit, policy) for limit in watched_limits(snapshot.memory, policy)]
+    if all(rank(demand, Ledger(), snapshot, policy).veto in GUARD for demand in demands):
         message = f"managed workloads hold no more than {policy.friendly_fire_guard * 100:g}% of the memory in use now"
         fix = "nothing is evicted until they do; if they never will, lower --friendly-fire-guard"
         yield Finding("guard", Verdict.WARN, message, fix)

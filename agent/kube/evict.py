@@ -12,6 +12,7 @@ from agent.kube.api import Api, ApiError
 from agent.kube.controllers import Lineage
 from agent.kube.holds import Holds
 from agent.kube.objects import is_running, service_of_pod, uid
+from agent.kube.trial import first_refused
 from agent.kube.workloads import Workloads
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Hold, Outcome, Result
@@ -24,9 +25,10 @@ log = structlog.get_logger()
 
 
 class _Stop(Exception):  # noqa: N818
-    def __init__(self, result: Result, detail: str) -> None:
+    def __init__(self, result: Result, detail: str, refused_key: str = "") -> None:
         self.result = result
         self.detail = detail
+        self.refused_key = refused_key
 
 
 def evict(
@@ -43,6 +45,7 @@ def evict(
     try:
         pod, service, lineage = _read_again(api, workloads, attempt.victim)
         read_at = clock()
+        _try_the_plan(api, workloads, pod, attempt)
         if block:
             hold = _place_hold(api, holds, block, attempt, service, lineage)
         if clock() - read_at > POLICY_FRESH_SECONDS:
@@ -50,7 +53,7 @@ def evict(
         if not is_still_needed():
             raise _Stop(Result.CANCELLED, "memory has recovered")
     except _Stop as stop:
-        return Outcome(attempt.id, stop.result, stop.detail, hold)
+        return Outcome(attempt.id, stop.result, stop.detail, hold, refused_key=stop.refused_key)
     except ApiError as error:
         result = Result.FAILED if error.is_outage else Result.DENIED
         return Outcome(attempt.id, result, str(error), hold, error.retry_after_seconds)
@@ -77,6 +80,17 @@ def _read_again(api: Api, workloads: Workloads, victim: Workload) -> tuple[Json,
     if now.protected or (now.priority, now.runtime or victim.runtime, now.gpu_limit_bytes) != was:
         raise _Stop(Result.CANCELLED, "its policy has changed")
     return pod, service, lineage
+
+
+def _try_the_plan(api: Api, workloads: Workloads, first: Json, attempt: Attempt) -> None:
+    later = [pod for key in attempt.later_keys if (pod := workloads.pods.objects.get(key))]
+    if later and (refused := first_refused(api, [first, *later])):
+        pod, error = refused
+        result = _meaning(error) if error else Result.PDB_BLOCKED
+        why = error or "a disruption budget would not allow both"
+        detail = f"that would not be enough without {pod['metadata']['name']}, which cannot go: {why}"
+        is_its_own = result.moves_on  # anything else is an outage, in which nobody was asked
+        raise _Stop(result if is_its_own else Result.FAILED, detail, uid(pod) if is_its_own else "")
 
 
 def _read_lineage(api: Api, workloads: Workloads, pod: Json) -> Lineage | None:

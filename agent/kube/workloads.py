@@ -109,6 +109,7 @@ class Workloads:
             started_at=parse_time(pod["status"].get("startTime") or metadata["creationTimestamp"]),
             ready=condition(pod, "Ready").get("status") == "True",
             terminating=is_terminating(pod),
+            gone_by=parse_time(metadata["deletionTimestamp"]) if is_terminating(pod) else None,
             request_bytes=memory_request_bytes(pod),
             qos_class=qos_class(pod),
         )

@@ -17,9 +17,11 @@ from agent.node.fill import FillHistory
 from agent.node.gpu.gpus import Gpus
 from agent.node.host_memory import HostMemory, is_lxc_guest
 from agent.node.shared_cgroups import SharedCgroups
+from agent.node.shared_files import largest_shared_files
 from agent.node.stall import read_stall
 from agent.node.unmanaged import UnmanagedSizes
 from agent.policy.config import Policy
+from agent.policy.ledger import Ledger
 from agent.policy.level import THRASHING_STALL
 from agent.policy.snapshot import Inventory, Limit, Memory, Snapshot
 from agent.policy.usage import credit_device_memory, with_gpu_limits
@@ -95,13 +97,13 @@ class Sampler:
             self._polled = Memory(limits, unexplained, stall, unreadable=tuple(unreadable))
         return self._polled
 
-    def sample(self, inventory: Inventory, blocked: Iterable[Workload] = ()) -> Snapshot:
-        """A `blocked` workload still counts as sharing its cgroup, since it is there that it has to fit again."""
+    def sample(self, inventory: Inventory, ledger: Ledger) -> Snapshot:
         workloads, blind = self._sizer.measure(inventory.workloads)
         coming = {claim.claimant.key: claim for claim in inventory.claims}
         workloads += tuple(self._sizer.measure_coming(claim.claimant) for claim in inventory.claims)
         unmanaged = self._unmanaged.largest(inventory.unmanaged)
-        self._shared.find((*workloads, *blocked))
+        # A blocked workload still counts as sharing its cgroup, since it is there that it has to fit again.
+        self._shared.find((*workloads, *(block.victim for block in ledger.blocks)))
         # Memory comes last: a victim that is gone must never be paired with a reading from before it went.
         memory = self.poll()
         parked = self._host.parked_bytes()
@@ -118,9 +120,9 @@ class Sampler:
         now = self._clock()
         claims = self._claims.of(workloads, sized, now)
         inventory = replace(inventory, workloads=workloads, unmanaged=unmanaged, claims=claims)
-        return Snapshot(
-            now, memory, inventory, blind, self._stalled(workloads, memory), parked, self._killed_among(workloads)
-        )
+        stalled, killed = self._stalled(workloads, memory), self._killed_among(workloads)
+        files = largest_shared_files() if ledger.debts else ()
+        return Snapshot(now, memory, inventory, blind, stalled, parked, killed, files)
 
     def _with_rate(self, limit: Limit, now: float) -> Limit:
         rate = self._histories[limit.name].rate(now, limit.available_bytes)

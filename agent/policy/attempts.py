@@ -40,7 +40,8 @@ def advance_attempts(ledger: Ledger, snapshot: Snapshot, outcomes: Iterable[Outc
         victim = present.get(attempt.victim.key)
         answer = _answer(attempt, answers.get(attempt.id), victim, snapshot)
         if answer and answer.result not in (Result.ACCEPTED, Result.UNKNOWN):
-            refusals[attempt.victim.key] = _refusal(attempt, answer, refusals.get(attempt.victim.key), now)
+            key = answer.refused_key or attempt.victim.key
+            refusals[key] = _refusal(key, answer, refusals.get(key), now)
             undone.add(attempt.id)
             continue
         if answer:
@@ -113,8 +114,8 @@ def _observed(attempt: Attempt, victim: Workload | None, now: float) -> Attempt:
     return replace(attempt, stage=stage, victim=replace(attempt.victim, member_keys=member_keys))
 
 
-def _refusal(attempt: Attempt, answer: Outcome, earlier: Refusal | None, now: float) -> Refusal:
+def _refusal(key: str, answer: Outcome, earlier: Refusal | None, now: float) -> Refusal:
     tries = earlier.tries + 1 if earlier else 1
-    jitter = int(digest(attempt.id), 16) / 16**16  # not random, so that a record replays exactly
+    jitter = int(digest(answer.attempt_id), 16) / 16**16  # not random, so that a record replays exactly
     wait = max(backoff_seconds(tries, jitter), min(answer.retry_after_seconds, LONGEST_RETRY_AFTER_SECONDS))
-    return Refusal(attempt.victim.key, answer.result, now + wait, tries, answer.detail)
+    return Refusal(key, answer.result, now + wait, tries, answer.detail)

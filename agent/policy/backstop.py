@@ -1,17 +1,16 @@
 """The kernel as backstop: whom it is to kill if it is first, and when a pod's stop cannot wait for the kubelet."""
 
-from dataclasses import replace
-
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
+from agent.policy.demand import GUARD
 from agent.policy.forecast import STOP_OVERHEAD_SECONDS, seconds_left
-from agent.policy.ledger import Attempt, Ledger
+from agent.policy.ledger import Attempt
 from agent.policy.level import THRASHING_STALL, Level, level_of, watched_limits
-from agent.policy.reasons import Trigger
-from agent.policy.selector import select
+from agent.policy.ranking import rank
 from agent.policy.snapshot import Memory
-from agent.policy.trigger import Shortage
+from agent.policy.triggers import as_if_critical
 from agent.policy.usage import limits_of
+from agent.policy.victims import choose_victims
 from agent.policy.workload import Workload
 
 # The kernel's score is a process's share of memory in thousandths, plus this. With the whole range between them, the
@@ -32,12 +31,10 @@ def first_choices(step: Step, policy: Policy) -> list[Workload]:
     for limit in sorted(limits, key=lambda limit: (-level_of(limit, policy), -limit.total_bytes)):
         # On a calm node the guard says little of who will cause a shortage.
         is_calm = level_of(limit, policy) == Level.NORMAL
-        rules = replace(policy, friendly_fire_guard=0) if is_calm else policy
-        # With the budget spent the kernel kills someone all the same, so only the refusals count.
-        unspent = Ledger(attempts=ledger.attempts, refusals=ledger.refusals)
-        choice = select(Shortage(Trigger.CRITICAL, limit), unspent, snapshot, rules)
-        if choice.can_go and choice.victim:
-            return [choice.victim]
+        demand = as_if_critical(limit, policy, GUARD if is_calm else frozenset())
+        # The kernel kills someone all the same, so neither the budget nor an outage counts here.
+        if victims := choose_victims([rank(demand, ledger, snapshot, policy)], policy):
+            return victims[:1]
         if not is_calm:
             break
     return []

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from agent.policy.claims import gives_way, is_hopeless, needs
+from agent.policy.claims import weigh_claims
 from agent.policy.config import Mode, Policy, RespawnPolicy
 from agent.policy.history import REPEAT_SECONDS, is_repeat
 from agent.policy.ledger import Attempt, Block, Ledger, Release
-from agent.policy.level import Level, Pressure, has_lasted, reading, shortfall_bytes, warning_bytes, watched_limits
+from agent.policy.level import Level, Pressure, has_lasted, reading, warning_bytes, watched_limits
 from agent.policy.outcome import Outcome
 from agent.policy.reasons import Trigger, Wait
 from agent.policy.snapshot import LimitKind, Snapshot, gpu_limit_name
-from agent.policy.usage import gpu_as_limit, held_bytes, limits_of, may_hold
+from agent.policy.usage import all_limits, freed_bytes, held_bytes, limits_of, may_hold
 from agent.policy.workload import Role, Workload
 
 # Linux gives a process's start in hundredths of a second, rounded down.
@@ -20,6 +20,8 @@ START_TIME_RESOLUTION_SECONDS = 0.02
 RELEASE_SECONDS = 300.0
 # A victim that has not come back is reported after the recovery period, but no sooner than this, and for an hour.
 LEAST_RETURN_SECONDS, AWAITED_SECONDS = 5.0, 3600.0
+# By then a new agent has heard from each GPU's driver, or lists it as unknown. A GPU that is still missing has gone.
+FIRST_ANSWER_SECONDS = 5.0
 
 
 def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
@@ -115,8 +117,9 @@ def not_back(ledger: Ledger, now: float, policy: Policy) -> list[Workload]:
 
 def _is_unknown(block: Block, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> bool:
     listed = {gpu_limit_name(gpu.index) for gpu in snapshot.memory.gpus}
-    if policy.watches_gpus and block.limit.startswith(LimitKind.GPU) and block.limit not in listed:
-        return True  # its driver has yet to give a first answer
+    is_unlisted = policy.watches_gpus and block.limit.startswith(LimitKind.GPU) and block.limit not in listed
+    if is_unlisted and snapshot.at - block.enforced_since < FIRST_ANSWER_SECONDS:
+        return True
     return not pressure.known or any(may_hold(block.victim, limit.name) for limit in snapshot.memory.unreadable)
 
 
@@ -148,7 +151,7 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
     # The eviction itself brought Normal back, so ask what the workload's return would do.
     limits = limits_of(block.victim, watched_limits(snapshot.memory, policy))
     # A claim can evict for a GPU that has no thresholds.
-    limits += [card for gpu in snapshot.memory.gpus if (card := gpu_as_limit(gpu)) and card.name == block.limit]
+    limits += [card for card in all_limits(snapshot.memory) if card.is_gpu and card.name == block.limit]
     left = {limit: limit.available_bytes - held_bytes(block.victim, limit.name) for limit in limits}
     if any(available < 0 for available in left.values()):
         return Wait.ROOM
@@ -158,12 +161,11 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
 
 
 def _would_take_claimed_room(block: Block, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> bool:
-    victim = block.victim
-    # The memory of one that went to make room may be slow to show, and the claim is not hopeless for that.
-    could_give = (*snapshot.workloads, victim) if block.room_for else snapshot.workloads
+    """That of a more important workload's claim which stands, or for which the victim went."""
     return any(
-        gives_way(victim, need.claim)
-        and not is_hopeless(need, could_give, policy)
-        and held_bytes(victim, need.limit.name) > max(0, -shortfall_bytes(need.limit, policy))
-        for need in needs(snapshot, ledger, policy)
+        freed_bytes(block.victim, limit_name) > max(0, spare_bytes)
+        for weighed in weigh_claims(ledger, snapshot, policy)
+        if block.victim.importance < weighed.claim.claimant.importance
+        if weighed.stands or block.room_for == weighed.claim.claimant.title
+        for limit_name, spare_bytes in weighed.spare_bytes.items()
     )

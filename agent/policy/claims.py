@@ -1,77 +1,60 @@
 """Room first: what a workload has declared that it will hold, and has not taken yet, counts as taken."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from agent.policy.config import Policy
+from agent.policy.demand import Demand
 from agent.policy.gpu import Gpu
 from agent.policy.ledger import Ledger
 from agent.policy.level import shortfall_bytes, watched_limits
-from agent.policy.snapshot import Claim, Limit, Memory, Snapshot, gpu_limit_name
+from agent.policy.plan import plan_the_rest
+from agent.policy.reasons import Skip, Trigger
+from agent.policy.snapshot import Claim, ClaimStage, Limit, Memory, Snapshot, gpu_limit_name
 from agent.policy.usage import gpu_as_limit, held_bytes
 from agent.policy.workload import Size, Workload
 
 CLAIM_SECONDS = 600.0
 
 
-class Need(NamedTuple):
-    """What one claim has yet to take under one limit."""
-
+class WeighedClaim(NamedTuple):
     claim: Claim
-    limit: Limit  # as it will be once this is taken, and what the claims before it need
-    untaken_bytes: int
+    spare_bytes: dict[str, int]  # what each limit has above Critical once it is taken, and the claims before it
+    demands: list[Demand]  # one for each limit that lacks room
+    stands: bool  # it has room, or can be given room
 
 
-def needs(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Iterator[Need]:
-    """The most important claim's first. One that could never be met takes no room from the others."""
-    promised: dict[str, int] = {}
+def weigh_claims(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[WeighedClaim]:
+    """The most important first. One that cannot be met takes no room from those after it."""
+    promised = Counter[str]()
     for claim in sorted(snapshot.inventory.claims, key=_order):
-        if is_blocked(claim, ledger):
-            continue
-        own = []
-        for limit, untaken_bytes in _untaken(claim, snapshot.memory, policy):
-            available_bytes = limit.available_bytes - promised.get(limit.name, 0) - untaken_bytes
-            own.append(Need(claim, replace(limit, available_bytes=available_bytes), untaken_bytes))
-        yield from own
-        if not any(is_hopeless(need, snapshot.workloads, policy) for need in own):
-            promised |= {need.limit.name: promised.get(need.limit.name, 0) + need.untaken_bytes for need in own}
+        if any(claim.claimant.is_same_as(block.victim) for block in ledger.blocks):
+            continue  # nobody goes for a workload that is being kept away itself
+        untaken = dict(_untaken(claim, snapshot.memory, policy))
+        wanted = [_demand(claim, limit, promised[limit.name] + size, policy) for limit, size in untaken.items()]
+        # Room that `make-room` has granted is kept, but no more is made.
+        demands = [demand for demand in wanted if demand.missing_bytes > 0 and claim.stage != ClaimStage.GRANTED]
+        plan = plan_the_rest(demands, ledger, snapshot, policy) if demands else None
+        stands = not plan or plan.can_go or plan.skip == Skip.IN_PROGRESS
+        yield WeighedClaim(claim, {demand.limit.name: -demand.missing_bytes for demand in wanted}, demands, stands)
+        if stands:
+            promised.update({limit.name: size for limit, size in untaken.items()})
 
 
-def is_short(need: Need, policy: Policy) -> bool:
-    """Whether it would be Critical or, on a GPU with no thresholds, would not fit."""
-    return shortfall_bytes(need.limit, policy) > 0
-
-
-def is_hopeless(need: Need, workloads: Iterable[Workload], policy: Policy) -> bool:
-    """Whether it would be short even with every less important workload gone."""
-    lesser = (workload for workload in workloads if gives_way(workload, need.claim) and not workload.protected)
-    return shortfall_bytes(need.limit, policy) > sum(held_bytes(workload, need.limit.name) for workload in lesser)
-
-
-def is_blocked(claim: Claim, ledger: Ledger) -> bool:
-    """Nobody goes for a workload that is being kept away itself."""
-    return any(claim.claimant.is_same_as(block.victim) for block in ledger.blocks)
-
-
-def gives_way(workload: Workload, claim: Claim) -> bool:
-    return workload.importance < claim.claimant.importance
-
-
-def as_if_taken(need: Need, snapshot: Snapshot) -> Snapshot:
-    """What the selector is shown: the claimant at its full size, and protected like all that are no less important."""
-    claimant = need.claim.claimant
-    size = claimant.size or Size(0)
-    if need.limit.is_gpu:
-        size = replace(size, gpu_bytes=(*size.gpu_bytes, (int(need.limit.name.partition(":")[2]), need.untaken_bytes)))
-    else:
-        size = replace(size, resident_bytes=size.resident_bytes + need.untaken_bytes)
-    others = (workload for workload in snapshot.workloads if workload.key != claimant.key)
-    workloads = tuple(
-        workload if gives_way(workload, need.claim) else replace(workload, protected=True)
-        for workload in (*others, replace(claimant, size=size))
+def _demand(claim: Claim, limit: Limit, claimed_bytes: int, policy: Policy) -> Demand:
+    """What it takes for the limit not to be Critical or, on a GPU with no thresholds, for the claims to fit."""
+    return Demand(
+        Trigger.EXPECTED,
+        limit,
+        shortfall_bytes(limit, policy) + claimed_bytes,
+        claimant=claim.claimant,
+        claimed_bytes=claimed_bytes,
+        waives=frozenset({Skip.FLOOR}),  # the claimant is the one that stays
+        is_precaution=True,
+        is_urgent=claim.stage == ClaimStage.LOADING,  # it may take all of its memory at once
     )
-    return replace(snapshot, inventory=replace(snapshot.inventory, workloads=workloads))
 
 
 def is_reached(workload: Workload) -> bool:

@@ -23,6 +23,7 @@ class Gpu:
     fill_bytes_per_second: float = 0.0
     failure: str = ""  # why it is unknown who holds what there
     is_pending: bool = False  # that is only until a reading that has just been asked for comes in
+    is_removed: bool = False  # that failure is for good: it has left the machine
     lacks_access: bool = False  # that failure is for want of something that the agent could be granted
     outsiders: tuple[Outsider, ...] = ()  # the largest
     outsiders_host_bytes: int = 0  # what all of them hold of the host's memory through it

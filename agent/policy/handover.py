@@ -16,6 +16,7 @@ def inherit(ledger: Ledger, now: float) -> Ledger:
         ),
         releases=tuple(replace(release, at=min(release.at, now)) for release in ledger.releases),
         history=tuple(replace(eviction, at=min(eviction.at, now)) for eviction in ledger.history),
+        debts=tuple(replace(debt, at=min(debt.at, now)) for debt in ledger.debts),
     )
 
 

@@ -14,10 +14,11 @@ REPEAT_SECONDS = 3600.0
 RECENT_SECONDS = 300.0
 
 
-def is_budget_spent(ledger: Ledger, now: float, policy: Policy) -> bool:
+def evictions_left(ledger: Ledger, now: float, policy: Policy) -> int:
+    """Of the budget."""
     spent = sum(now - eviction.at < policy.eviction_window for eviction in ledger.history)
     unanswered = sum(attempt.trigger.is_eviction and not attempt.accepted for attempt in ledger.attempts)
-    return spent + unanswered >= policy.max_evictions
+    return policy.max_evictions - spent - unanswered
 
 
 def is_repeat(ledger: Ledger, workload: Workload, now: float) -> bool:

@@ -29,6 +29,7 @@ class Attempt:
     trigger: Trigger
     limit: str = ""  # the name of the one that it is to relieve, if it is an eviction
     room_for: str = ""  # the title of the workload whose claim it is for
+    later_keys: tuple[str, ...] = ()  # the plan's other victims. It goes ahead only if they could be stopped too
     grace_seconds: float
     stage: Stage = Stage.REQUESTED
     waiting_since: float  # the request or, once there is one, the answer. Its deadline counts from here
@@ -100,12 +101,28 @@ class Eviction:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Debt:
+    """What an eviction has yet to give back under one limit. `debts.py` keeps these."""
+
+    id: str
+    key: str  # the victim's, like the title
+    title: str
+    limit: str
+    at: float
+    owed_bytes: int
+    unowned_bytes: int  # what was in use there and no workload's, while the victim held its memory
+    is_due: bool = False  # the victim has gone, and its memory is not back
+    most_available_bytes: int = 0  # since then. Memory that keeps falling is measured from here
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Ledger:
     attempts: tuple[Attempt, ...] = ()
     refusals: tuple[Refusal, ...] = ()
     blocks: tuple[Block, ...] = ()
     releases: tuple[Release, ...] = ()
     history: tuple[Eviction, ...] = ()
+    debts: tuple[Debt, ...] = ()
 
     @property
     def entries(self) -> tuple[Attempt | Block | Release | Eviction, ...]:
@@ -126,6 +143,9 @@ class Ledger:
 
     def block(self, block_id: str) -> Block | None:
         return next((block for block in self.blocks if block.id == block_id), None)
+
+    def is_leaving(self, workload: Workload) -> bool:
+        return workload.terminating or any(attempt.victim.key == workload.key for attempt in self.attempts)
 
     def refusal(self, workload: Workload, now: float) -> Refusal | None:
         """The one that is in force, if any."""

@@ -42,3 +42,4 @@ class Outcome:
     detail: str = ""
     hold: Hold = Hold()
     retry_after_seconds: float = 0.0
+    refused_key: str = ""  # the later victim of the plan for which it was refused, if not for its own

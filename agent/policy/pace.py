@@ -5,8 +5,9 @@ import math
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.level import reading, shortfall_bytes, watched_limits
+from agent.policy.reasons import Skip
 from agent.policy.snapshot import Memory
-from agent.policy.trigger import shortages
+from agent.policy.triggers import shortages
 
 
 def headroom_bytes(memory: Memory, policy: Policy) -> float:
@@ -25,14 +26,13 @@ def is_news(last: Step, memory: Memory, now: float, policy: Policy) -> bool:
         return elapsed >= 1
     if not short and not last.decision.trigger and not last.snapshot.inventory.claims:
         return False
-    # Still short: a skip may no longer hold once a refusal has run out, or another 1% has gone.
+    # Still short: a skip may no longer hold once a refusal has run out, or another 1% has gone or has come back.
     if any(last.snapshot.at < refusal.until <= now for refusal in last.state.ledger.refusals):
         return True
     available = {limit.name: limit.available_bytes for limit in then.limits}
-    fell = any(
-        available.get(limit.name, 0) - limit.available_bytes > limit.total_bytes / 100 for limit in memory.limits
-    )
-    return fell and elapsed >= 0.25
+    falls = [(available.get(limit.name, 0) - limit.available_bytes) / limit.total_bytes for limit in memory.limits]
+    moves = map(abs, falls) if last.decision.skip == Skip.NOT_RETURNED else falls
+    return elapsed >= 0.25 and any(share > 0.01 for share in moves)
 
 
 def _polled(memory: Memory) -> Memory:
@@ -42,6 +42,5 @@ def _polled(memory: Memory) -> Memory:
 
 def _severity(memory: Memory, policy: Policy) -> tuple[int, set[tuple[str, str]]]:
     current = reading(memory, policy)
-    return -1 if current is None else current[0], {
-        (trigger, limit.name) for trigger, limit in shortages(memory, policy)
-    }
+    short = {(demand.trigger.value, demand.limit.name) for demand in shortages(memory, policy)}
+    return -1 if current is None else current[0], short

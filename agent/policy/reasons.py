@@ -28,6 +28,7 @@ class Skip(StrEnum):
     DISABLED = "disabled"
     STALE_DATA = "stale_data"
     IN_PROGRESS = "in_progress"
+    NOT_RETURNED = "not_returned"
     EMPTY = "empty"
     BELOW_GUARD = "below_guard"
     UNATTRIBUTED = "unattributed"
@@ -40,6 +41,25 @@ class Skip(StrEnum):
     PDB_BLOCKED = "pdb_blocked"
     API_ERROR = "api_error"
     NOT_ENOUGH = "not_enough"
+
+
+class Spared(StrEnum):
+    """Why one workload is not in line for a demand."""
+
+    TERMINATING = "terminating"
+    SERVES_MODELS = "serves_models"
+    OUTSIDE_LIMIT = "outside_limit"
+    RUNTIME_INELIGIBLE = "runtime_ineligible"
+    PROTECTED = "protected"
+    TOO_IMPORTANT = "too_important"  # no less so than the claimant
+    SIZE_UNKNOWN = "size_unknown"
+    WITHIN_REQUEST = "within_request"
+    UNNAMED = "unnamed"
+    POLICY_UNREADABLE = "policy_unreadable"
+    UNSTOPPABLE = "unstoppable"
+    PDB_BLOCKED = "pdb_blocked"
+    API_ERROR = "api_error"
+    BEHIND_SPARED = "behind_spared"  # it is production, and a less important workload is spared
 
 
 class Wait(StrEnum):

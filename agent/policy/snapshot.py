@@ -128,6 +128,14 @@ class Inventory:
 
 
 @dataclass(frozen=True, slots=True)
+class SharedFile:
+    """A file in /dev/shm. It holds memory whether or not a process has it open."""
+
+    path: str
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     at: float
     memory: Memory
@@ -135,9 +143,8 @@ class Snapshot:
     blind: str = ""  # why no workload's memory can be seen
     stalled: tuple[str, ...] = ()  # keys of the pods and workloads, managed or not, that stall at their own limit
     parked_bytes: int = 0  # freed, and kept on the kernel's per-CPU lists, where it does not show as available yet
-    killed: tuple[
-        Workload, ...
-    ] = ()  # the kernel has lately killed these as the backstop told it to; as they were before
+    killed: tuple[Workload, ...] = ()  # lately, by the kernel as the backstop told it to; as they were before
+    shared_files: tuple[SharedFile, ...] = ()  # the largest, while a victim's memory is awaited; only reported
 
     @property
     def workloads(self) -> tuple[Workload, ...]:

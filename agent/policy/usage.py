@@ -10,7 +10,7 @@ from agent.policy.workload import Growth, Workload
 
 
 def held_bytes(workload: Workload, limit_name: str) -> int:
-    """What stopping it would free there. 0 if its size is unknown."""
+    """With its mapped files. 0 if its size is unknown."""
     if not workload.size:
         return 0
     # Device memory is charged to no cgroup.
@@ -24,6 +24,14 @@ def held_bytes(workload: Workload, limit_name: str) -> int:
             return workload.size.resident_bytes if is_inside else 0
         case LimitKind.GPU:
             return sum(size for index, size in workload.size.gpu_bytes if gpu_limit_name(index) == limit_name)
+
+
+def freed_bytes(workload: Workload, limit_name: str) -> int:
+    """What stopping it would make available there. Its mapped files count as available already."""
+    held = held_bytes(workload, limit_name)
+    if not workload.size or kind_of(limit_name) == LimitKind.GPU:
+        return held
+    return max(0, held - workload.size.mapped_bytes)
 
 
 def may_hold(workload: Workload, limit_name: str) -> bool:
@@ -52,11 +60,17 @@ def with_gpu_limits(memory: Memory, policy: Policy) -> Memory:
     limits = [limit for limit in memory.limits if not limit.is_gpu]
     unreadable = [limit for limit in memory.unreadable if kind_of(limit.name) != LimitKind.GPU]
     for gpu in memory.gpus if policy.watches_gpus else ():
-        if gpu.failure and not gpu.is_unified:
+        if gpu.failure and not (gpu.is_unified or gpu.is_removed):
             unreadable.append(UnreadableLimit(gpu_limit_name(gpu.index), gpu.failure))
         elif limit := gpu_as_limit(gpu):
             limits.append(limit)
     return replace(memory, limits=tuple(limits), unreadable=tuple(unreadable))
+
+
+def all_limits(memory: Memory) -> list[Limit]:
+    """With the discrete GPUs that have no thresholds. A claim or a workload's GPU limit can evict for those."""
+    cards = {card.name: card for gpu in memory.gpus if (card := gpu_as_limit(gpu))}
+    return list((cards | {limit.name: limit for limit in memory.limits}).values())
 
 
 def gpu_as_limit(gpu: Gpu) -> Limit | None:

@@ -14,6 +14,7 @@ from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.snapshot import HOST
 from agent.policy.usage import grower, held_bytes
 from agent.policy.workload import Workload
+from agent.report.debts import explain_debt
 from agent.report.explain import SKIPS, TRIGGERS, explain_for, explain_growth, explain_level, explain_wait
 from agent.report.health import absent_victims, notes, problems
 
@@ -160,7 +161,9 @@ def _decision(previous: Step | None, step: Step) -> Iterator[Change]:
     if decision.skip and (not previous or _gist(previous.decision) != _gist(decision)):
         subject = f"would evict {_named(decision.victim)}, but" if decision.victim else "holding fire:"
         need = f"{decision.room_for} lacks room; " if decision.room_for else ""
-        yield Change(Kind.SKIPPED, f"{need}{subject} {SKIPS[decision.skip]}", decision.victim, decision.skip)
+        debts = [debt for debt in step.state.ledger.debts if debt.is_due and decision.skip == Skip.NOT_RETURNED]
+        why = "; ".join([SKIPS[decision.skip], *(explain_debt(debt, step.snapshot) for debt in debts)])
+        yield Change(Kind.SKIPPED, f"{need}{subject} {why}", decision.victim, decision.skip)
 
 
 def _gist(decision: Decision) -> tuple[Skip | None, str | None, str]:

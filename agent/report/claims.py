@@ -2,10 +2,11 @@
 
 from agent.common.quantity import format_bytes
 from agent.common.types import Json
-from agent.policy.claims import gpus_of, is_blocked, needs
+from agent.policy.claims import WeighedClaim, gpus_of, weigh_claims
 from agent.policy.config import Policy
-from agent.policy.decide import Answer, Step, answers_to_claims
-from agent.policy.level import critical_bytes, shortfall_bytes
+from agent.policy.decide import Step
+from agent.policy.level import critical_bytes
+from agent.policy.plan import make_plan
 from agent.policy.reasons import Skip
 from agent.policy.snapshot import Claim, Memory
 from agent.policy.usage import gpu_as_limit
@@ -13,16 +14,15 @@ from agent.report.explain import SKIPS, explain_limit
 
 # The `state` of a claim.
 ROOM, WAITING, REFUSED = "room", "waiting", "refused"
-SETTLE_SECONDS = 5.0  # a victim's memory can come back after it has gone
-_PASSING = (None, Skip.IN_PROGRESS, Skip.STALE_DATA, Skip.API_ERROR, Skip.PDB_BLOCKED)
+_PASSING = (None, Skip.IN_PROGRESS, Skip.NOT_RETURNED, Skip.STALE_DATA, Skip.API_ERROR, Skip.PDB_BLOCKED)
 
 
 def claims_status(step: Step, policy: Policy) -> list[Json]:
-    answers = {answer.claim: answer for answer in answers_to_claims(step.state.ledger, step.snapshot, policy)}
+    weighed = {each.claim: each for each in weigh_claims(step.state.ledger, step.snapshot, policy)}
     documents = []
     for claim in step.snapshot.inventory.claims:
         claimant = claim.claimant
-        state, explanation = _state(claim, answers.get(claim), step, policy)
+        state, explanation = _state(claim, weighed.get(claim), step, policy)
         documents.append(
             {
                 "name": claimant.name,
@@ -38,24 +38,16 @@ def claims_status(step: Step, policy: Policy) -> list[Json]:
     return documents
 
 
-def _state(claim: Claim, answer: Answer | None, step: Step, policy: Policy) -> tuple[str, str]:
+def _state(claim: Claim, weighed: WeighedClaim | None, step: Step, policy: Policy) -> tuple[str, str]:
     snapshot, ledger = step.snapshot, step.state.ledger
-    if is_blocked(claim, ledger):
+    if not weighed:
         return WAITING, "it is blocked itself"
     if not step.state.pressure.known or not claim.claimant.size:
         return WAITING, SKIPS[Skip.STALE_DATA]
-    if answer:
-        own = (need for need in needs(snapshot, ledger, policy) if need.claim == claim)
-        short = next(shortfall_bytes(need.limit, policy) for need in own if need.limit.name == answer.limit_name)
-        lack, skip = f"it lacks {format_bytes(short)} {explain_limit(answer.limit_name)}", answer.choice.skip
-        is_settling = any(
-            past.room_for == answer.room_for and snapshot.at - past.at < policy.max_grace_period + SETTLE_SECONDS
-            for past in ledger.history
-        )
-        return (
-            WAITING if skip in _PASSING or is_settling else REFUSED,
-            f"{lack}; {SKIPS[skip] if skip else 'room is being made'}",
-        )
+    if weighed.demands:
+        short, skip = weighed.demands[0], make_plan(weighed.demands, ledger, snapshot, policy).skip
+        lack = f"it lacks {format_bytes(short.missing_bytes)} {explain_limit(short.limit.name)}"
+        return WAITING if skip in _PASSING else REFUSED, f"{lack}; {SKIPS[skip] if skip else 'room is being made'}"
     if claim.claimant.expected_gpu_bytes and (doubt := _doubt_about_gpus(claim, snapshot.memory, policy)):
         return doubt
     return ROOM, "there is room"

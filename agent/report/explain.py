@@ -12,6 +12,7 @@ SKIPS = {
     Skip.DISABLED: "eviction is off",
     Skip.STALE_DATA: "memory or the workloads cannot be seen",
     Skip.IN_PROGRESS: "the last victim is still stopping",
+    Skip.NOT_RETURNED: "the last victim's memory has not come back, and memory is not falling",
     Skip.EMPTY: "no managed workload runs here",
     Skip.BELOW_GUARD: "managed workloads are not the cause of the pressure",
     Skip.UNATTRIBUTED: "memory that nothing explains may or may not belong to managed workloads",

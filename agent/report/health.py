@@ -7,12 +7,13 @@ from agent.policy.blocks import not_back
 from agent.policy.config import Policy
 from agent.policy.ledger import Ledger
 from agent.policy.level import misconfiguration
+from agent.policy.ranking import is_evictable
 from agent.policy.reasons import Skip
-from agent.policy.selector import is_evictable
 from agent.policy.snapshot import HOST, LimitKind, Snapshot, gpu_limit_name, kind_of
 from agent.policy.usage import exceeds_gpu_limit
 from agent.policy.workload import Workload
-from agent.report.inversions import runtime_inversions
+from agent.report.debts import unreturned
+from agent.report.shields import runtime_shields
 
 
 def problems(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
@@ -41,7 +42,8 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     found += unstoppable(snapshot, ledger, policy) if policy.dry_run else []
     found += [] if policy.defends_gpus else unknown_gpus(snapshot)
     found += _gpu_notes(snapshot, policy)
-    found += runtime_inversions(snapshot, policy)
+    found += runtime_shields(snapshot, ledger, policy)
+    found += unreturned(snapshot, ledger, policy)
     for workload in snapshot.workloads:
         if workload.key in snapshot.stalled:
             found.append(f"{workload.title} ({workload.instance}) stalls at its own memory limit")

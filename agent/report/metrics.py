@@ -12,10 +12,10 @@ from agent.common.text import printable
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
-from agent.policy.guard import share_of
 from agent.policy.level import deciding_limit, thresholds
+from agent.policy.ranking import is_evictable
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.selector import is_evictable
+from agent.policy.share import share_of
 from agent.policy.snapshot import HOST, gpu_limit_name
 from agent.policy.usage import exceeds_gpu_limit
 from agent.policy.workload import Workload

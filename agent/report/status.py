@@ -4,25 +4,19 @@ import math
 from typing import Any
 
 from agent.policy.config import Policy
-from agent.policy.decide import Step, choose_for_shortages
+from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.gpu import Gpu
-from agent.policy.guard import share_of
 from agent.policy.ledger import Block
 from agent.policy.level import Level, critical_bytes, deciding_limit, level_of, warning_bytes, watched_limits
-from agent.policy.reasons import Skip, Trigger
-from agent.policy.selector import (
-    Choice,
-    eviction_order,
-    has_evictable_runtime,
-    is_within_request,
-    why_nobody,
-    with_foreseen_refusals,
-)
+from agent.policy.plan import best_plan, make_plan, why_nobody
+from agent.policy.ranking import rank
+from agent.policy.reasons import Skip, Spared
+from agent.policy.share import share_of
 from agent.policy.snapshot import HOST, Limit, UnmanagedPod
-from agent.policy.trigger import Shortage, shortages
-from agent.policy.usage import grower, may_hold
-from agent.policy.workload import Role, Workload
+from agent.policy.triggers import as_if_critical, shortages
+from agent.policy.usage import freed_bytes, grower
+from agent.policy.workload import Workload
 from agent.report.claims import claims_status
 from agent.report.explain import SKIPS, explain_growth, explain_level, explain_wait
 from agent.report.health import notes
@@ -37,7 +31,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
     share = share_of(limit, snapshot) if limit and not snapshot.blind else None
     forecast = seconds_to_critical(snapshot.memory, policy)
     limit_name = limit.name if limit else HOST
-    ranked = sorted(snapshot.workloads, key=lambda workload: eviction_order(workload, limit_name))
+    standings = rank(as_if_critical(limit or Limit(HOST, 0, 0), policy), step.state.ledger, snapshot, policy).standings
     return identity | {
         "sampled_at": snapshot.at,
         "ready": not problems,
@@ -63,7 +57,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
             "managed_bytes": share and share.managed_bytes,
             "in_use_bytes": share and share.in_use_bytes,
         },
-        "workloads": [_workload(workload, peaks.of(workload), limit_name, step, policy) for workload in ranked],
+        "workloads": [_workload(*standing, peaks.of(standing.workload), limit_name, step) for standing in standings],
         "unmanaged": [unmanaged_status(pod) for pod in snapshot.inventory.unmanaged],
         "claims": claims_status(step, policy),
         "blocks": [_block(block, snapshot.at) for block in step.state.ledger.blocks],
@@ -118,7 +112,7 @@ def _growing(workloads: tuple[Workload, ...], limit_name: str) -> Document | Non
     return _names(workload) | figures | {"explanation": explain_growth(workload, growth)}
 
 
-def _workload(workload: Workload, peak: Peak, limit_name: str, step: Step, policy: Policy) -> Document:
+def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name: str, step: Step) -> Document:
     return _names(workload) | {
         "priority": workload.priority.value,
         "pod_priority": workload.pod_priority if workload.namespace else None,
@@ -129,6 +123,7 @@ def _workload(workload: Workload, peak: Peak, limit_name: str, step: Step, polic
         "model": workload.model or None,
         "qos_class": workload.qos_class or None,
         "resident_bytes": workload.resident_bytes if workload.size else None,
+        "would_free_bytes": freed_bytes(workload, limit_name) if workload.size else None,
         "rss_bytes": workload.size.rss_bytes if workload.size else None,
         "peak_bytes": peak.host_bytes,
         "peak_gpu_bytes": peak.gpu_bytes,
@@ -139,26 +134,8 @@ def _workload(workload: Workload, peak: Peak, limit_name: str, step: Step, polic
         "expected_bytes": workload.expected_bytes or None,
         "expected_gpu_bytes": workload.expected_gpu_bytes or None,
         "stalled": workload.key in step.snapshot.stalled,
-        "spared": _spared(workload, limit_name, step, policy),
+        "spared": spared,
     }
-
-
-def _spared(workload: Workload, limit_name: str, step: Step, policy: Policy) -> str | None:
-    """What keeps this workload from being a victim, whatever the others do."""
-    refusal = step.state.ledger.refusal(workload, step.snapshot.at)
-    reasons = {
-        "terminating": workload.terminating,
-        "serves_models": workload.role == Role.DAEMON,
-        "unnamed": workload.role == Role.MODEL and not workload.model,
-        "size_unknown": not workload.size,
-        "runtime_ineligible": not has_evictable_runtime(workload, policy),
-        "protected": workload.protected,
-        "within_request": is_within_request(workload, policy),
-        "policy_unreadable": not workload.policy_known,
-        "unstoppable": bool(workload.unstoppable),
-        "outside_limit": not may_hold(workload, limit_name),
-    }
-    return next((reason for reason, holds in reasons.items() if holds), refusal.result.skip.value if refusal else None)
 
 
 def _block(block: Block, now: float) -> Document:
@@ -174,19 +151,17 @@ def _block(block: Block, now: float) -> Document:
 
 
 def _at_critical(step: Step, limit: Limit | None, policy: Policy) -> Document:
-    """The selector's answer if memory were Critical with the workloads as they are."""
-    critical = [
-        short for short in shortages(step.snapshot.memory, policy) if level_of(short.limit, policy) == Level.CRITICAL
-    ]
-    critical = critical or ([Shortage(Trigger.CRITICAL, limit)] if limit else [])
-    ledger = with_foreseen_refusals(step.state.ledger, step.snapshot, policy)
-    answer = choose_for_shortages(critical, ledger, step.snapshot, policy)
-    choice = answer.choice if answer else Choice(why_nobody(step.snapshot, policy))
-    name = choice.victim and f"{choice.victim.title} ({choice.victim.instance})"
-    if not choice.skip:
+    """The plan if memory were Critical with the workloads as they are."""
+    snapshot = step.snapshot
+    critical = [each for each in shortages(snapshot.memory, policy) if level_of(each.limit, policy) == Level.CRITICAL]
+    critical = critical or ([as_if_critical(limit, policy)] if limit else [])
+    plan = best_plan(make_plan([demand], step.state.ledger, snapshot, policy) for demand in critical)
+    skip, victim = (plan.skip, plan.victim) if plan else (why_nobody(snapshot, policy), None)
+    name = victim and f"{victim.title} ({victim.instance})"
+    if not skip:
         sentence = f"At Critical, {name} would be evicted."
-    elif choice.skip == Skip.DRY_RUN:
-        sentence = f"At Critical, {name} would be named and left running: {SKIPS[choice.skip]}."
+    elif skip == Skip.DRY_RUN:
+        sentence = f"At Critical, {name} would be named and left running: {SKIPS[skip]}."
     else:
-        sentence = f"At Critical, nothing would be evicted: {SKIPS[choice.skip]}."
-    return {"skip": choice.skip, "victim": choice.victim and _names(choice.victim), "sentence": sentence}
+        sentence = f"At Critical, nothing would be evicted: {SKIPS[skip]}."
+    return {"skip": skip, "victim": victim and _names(victim), "sentence": sentence}

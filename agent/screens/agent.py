@@ -25,7 +25,7 @@ _SPARED = {
     "outside_limit": "not under the limit that is short",
     "pdb_blocked": "disruption budget",
     "api_error": "the last try failed",
-    "in_progress": "just changed",
+    "behind_spared": "a lesser one is spared",
 }
 
 
@@ -132,12 +132,12 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
     if not status["workloads"]:
         yield "No managed workload runs here."
         return
-    table = grid("In eviction order", "Priority", ">Resident", "Spared")
+    table = grid("In eviction order", "Priority", ">Resident", ">Frees", "Spared")
     victim = status["at_critical"]["victim"]
     names = [title(workload) for workload in status["workloads"]]
     for name, workload in zip(names, status["workloads"], strict=True):
         is_victim = victim and victim.items() <= workload.items()
-        size = "?" if workload["resident_bytes"] is None else format_bytes(workload["resident_bytes"])
+        sizes = [workload["resident_bytes"], workload["would_free_bytes"]]
         spared = _SPARED.get(workload["spared"], workload["spared"] or "").format(runtime=workload["runtime"])
         # Replicas share a name.
         shown = plain(f"{name} ({workload['instance']})" if names.count(name) > 1 else name)
@@ -149,8 +149,12 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
         if workload["ready"] is False:
             shown.append(", not Ready", "yellow")
         pod_priority = f" ({workload['pod_priority']})" if workload["pod_priority"] else ""
-        table.add_row(shown, plain(workload["priority"] + pod_priority), size, verdict)
+        table.add_row(shown, plain(workload["priority"] + pod_priority), *map(_size, sizes), verdict)
     yield table
+
+
+def _size(size_bytes: int | None) -> str:
+    return "?" if size_bytes is None else format_bytes(size_bytes)
 
 
 def _unmanaged(status: Json) -> Iterator[RenderableType]:

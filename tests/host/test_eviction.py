@@ -78,11 +78,15 @@ def test_each_refusal_has_its_reason_in_the_log_and_the_metric(host, start_agent
 def test_victims_go_by_priority_then_size_until_the_budget_is_spent(host, start_agent):
     host.workload("protected", "--mib=64", priority="batch", evictionProtection=True)
     host.workload("normal", "--mib=64")
-    host.workload("small", "--mib=12", priority="low")
-    host.workload("large", "--mib=32", priority="low")
-    host.workload("batch", "--mib=12", priority="batch")
+    small = host.workload("small", "--mib=12", priority="low")
+    large = host.workload("large", "--mib=32", priority="low")
+    batch = host.workload("batch", "--mib=12", priority="batch")
     agent = start_agent(*host.flags, "--eviction-enabled")
-    host.kernel.memory(CRITICAL)
+    for victim in (batch, large, small):
+        host.kernel.memory(0.099)  # each of them would end this
+        assert victim.wait(30) == -signal.SIGTERM
+        agent.await_level("Warning")
+    host.kernel.memory(0.099)
     agent.await_skip("rate_limited")
     assert [entry["name"] for entry in agent.logs("evicted")] == ["batch", "large", "small"]
     assert set(agent.workloads()) == {"protected", "normal"}
@@ -118,6 +122,8 @@ def test_a_replica_that_ran_before_the_eviction_is_no_respawn(host, start_agent)
     small = host.respawn("chat", "--mib=1")
     agent = start_agent(*host.flags, "--eviction-enabled")
     evict(host, agent, large)
+    agent.await_level("Warning")
+    host.kernel.memory(CRITICAL)
     agent.await_skip("floor", ticks=3)
     assert small.poll() is None
 

@@ -20,6 +20,7 @@ def test_a_respawn_that_cannot_be_signalled_is_reported_and_the_next_victim_goes
     assert first.wait(30) == -signal.SIGTERM
 
     foreign = host.respawn("first", "--mib=32", "--foreign")
+    host.kernel.memory(0.099)
     assert "no permission" in until(lambda: agent.logs("eviction_skipped", reason="api_error"))[0]["message"]
     assert host.start(host.argv("--workload=second;")).wait(30) == -signal.SIGTERM
     assert foreign.poll() is None
@@ -30,7 +31,7 @@ def test_a_child_that_outlives_sigkill_is_overdue_and_the_choice_is_made_without
     first = host.workload("first", "--worker=--foreign --mib=32", priority="batch")
     host.child_of(first)
     second = host.workload("second", priority="low")
-    host.kernel.memory(0.099)
+    host.kernel.memory(0.08)  # the parent's memory alone does not end this
     agent = start_agent(*host.flags, "--eviction-enabled", "--max-grace-period=1s", program=WITHOUT_CAP_KILL)
     assert first.wait(30) == -signal.SIGTERM
     agent.await_skip("in_progress")

@@ -24,21 +24,22 @@ class Node:
     def ledger(self):
         return self.state.ledger
 
-    def step(self, *running, available=50, after=0.0, answer=None, memory=None, parked=0, **inventory):
+    def step(self, *running, available=50, after=0.0, answer=None, outcomes=(), memory=None, **inventory):
         """`answer` is given to every attempt that awaits one."""
         self.now += after
         waiting = [attempt for attempt in self.ledger.attempts if attempt.stage == "requested"] if answer else []
-        outcomes = tuple(Outcome(attempt.id, Result(answer)) for attempt in waiting)
+        outcomes += tuple(Outcome(attempt.id, Result(answer)) for attempt in waiting)
         memory = memory or Memory((Limit(HOST, 1000, available),))
-        snapshot = Snapshot(self.now, memory, Inventory(running, **inventory), parked_bytes=parked)
+        snapshot = Snapshot(self.now, memory, Inventory(running, **inventory))
         self.state, decision = decide(self.state, snapshot, outcomes, self.policy)
         return decision
 
     def evict(self, victim, *others, **step):
-        """Until the victim has gone, and memory is at Warning. Returns the eviction's id."""
+        """Until the victim's memory is back, and then memory is at Warning. Returns the eviction's id."""
         attempt = self.step(victim, *others, **step).eviction
         assert attempt.victim == victim
-        self.step(*others, available=150, after=1, answer="accepted")
+        self.step(*others, available=step.get("available", 50) + victim.resident_bytes, after=1, answer="accepted")
+        self.step(*others, available=150)
         return attempt.id
 
     def restart(self, after):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from agent.policy.backstop import adjustment_for, cannot_wait_for_the_kubelet, first_choices
 from agent.policy.decide import Step, decide
+from agent.policy.last_look import is_still_needed
 from agent.policy.ledger import Stage
 from agent.policy.snapshot import HOST, Inventory, Limit, Memory, Snapshot, Stall
-from agent.policy.trigger import is_still_needed
 from agent.policy.workload import Size
 from tests.policy.builders import Node, workload
 
@@ -54,6 +54,14 @@ def test_a_victim_stays_first_until_it_has_gone_and_a_spent_budget_changes_nothi
     assert first_choices(step_of(node, PROD, LOW, replace(BATCH, terminating=True)), node.policy) == [BATCH]
     node.step(PROD, LOW, available=500, answer="accepted")
     assert first_choices(step_of(node, PROD, LOW), node.policy) == [LOW]
+
+
+@pytest.mark.parametrize(("answer", "first"), [("failed", BATCH), ("cancelled", BATCH), ("pdb_blocked", LOW)])
+def test_the_backstop_stays_armed_when_an_eviction_fails_in_an_outage(answer, first):
+    node = Node()
+    node.step(PROD, LOW, BATCH)
+    node.step(PROD, LOW, BATCH, available=500, answer=answer)
+    assert first_choices(step_of(node, PROD, LOW, BATCH), node.policy) == [first]
 
 
 @pytest.mark.parametrize("available", [50, 500])

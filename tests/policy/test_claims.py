@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.policy.gpu import Gpu
+from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import HOST, Claim, ClaimStage, Limit, Memory
 from agent.policy.workload import Priority, Size
 from tests.policy.builders import Node, workload
@@ -121,23 +122,98 @@ def test_a_claim_of_unified_memory_is_the_hosts():
     assert Node().step(BATCH, memory=memory, claims=(claim(200, expected_gpu_bytes=200),)).eviction.limit == HOST
 
 
+def test_a_claim_takes_the_least_that_is_enough():
+    small = workload("small", 40, "batch")
+    eviction = Node().step(small, LOW, available=400, claims=(claim(500),)).eviction
+    assert (eviction.victim, eviction.later_keys) == (LOW, ())
+    eviction = Node().step(small, LOW, available=400, claims=(claim(620),)).eviction
+    assert (eviction.victim, eviction.later_keys) == (small, ("low",))
+
+
+def test_one_victim_that_meets_a_claim_under_two_limits_reprieves_the_other():
+    plain, both = workload("plain", 300, "batch"), replace(LOW, size=Size(300, gpu_bytes=((0, 60),)))
+    memory = replace(on_gpus(40), limits=(Limit(HOST, 1000, 400),))
+    eviction = Node().step(plain, both, memory=memory, claims=(claim(500, expected_gpu_bytes=50),)).eviction
+    assert (eviction.victim, eviction.later_keys) == (both, ())
+
+
+@pytest.mark.parametrize(("budget", "victims"), [(1, 1), (2, 1), (3, 2)])
+def test_claims_leave_one_eviction_for_a_real_shortage_unless_the_budget_is_one(budget, victims):
+    node, running = Node(max_evictions=budget, last_resort="2%"), [workload(f"w{n}", 200, "batch") for n in range(4)]
+    for round_number in range(4):
+        claims, available = (claim(250 + 200 * round_number),), 1000 - 200 * len(running)
+        if eviction := node.step(*running, available=available, claims=claims, answer="accepted").eviction:
+            running.remove(eviction.victim)
+    assert 4 - len(running) == victims
+    big = workload("big", 500, protected=True)
+    assert bool(node.step(*running, big, available=10, answer="accepted").eviction) == (budget > 1)
+
+
+@pytest.mark.parametrize(
+    ("seconds_left", "fill", "goes"),
+    [(30, 0, False), (300, 0, False), (-30, 0, False), (-31, 0, True), (30, 20, True)],
+    ids=["soon", "in minutes", "late", "stuck", "memory runs out first"],
+)
+def test_the_memory_of_a_terminating_pod_counts_while_it_comes_in_time(seconds_left, fill, goes):
+    predecessor = workload("prod", 300, "high", key="old", terminating=True, gone_by=seconds_left)
+    memory = Memory((Limit(HOST, 1000, 400, fill_bytes_per_second=fill),))
+    decision = Node().step(BATCH, predecessor, memory=memory, claims=(claim(500),))
+    assert decision.skip == (None if goes else "in_progress")
+
+
+@pytest.mark.parametrize("refusal", [{"runtime": "vllm"}, {"unstoppable": "not ours"}, {"protected": True}])
+def test_a_claim_that_is_refused_takes_no_room_from_one_that_can_be_met(refusal):
+    running = workload("batch", 200, "batch"), workload("low", 400, "low", **refusal)
+    claims = claim(700, "critical", name="first"), claim(450, name="second")
+    assert Node().step(*running, available=400, claims=claims).eviction.room_for == "second"
+
+
+def test_a_refusal_for_a_later_victim_spares_the_first_too():
+    node, claims = Node(), (claim(700),)
+    attempt = node.step(BATCH, LOW, available=400, claims=claims).eviction
+    outcome = Outcome(attempt.id, Result.PDB_BLOCKED, refused_key="low")
+    decision = node.step(BATCH, LOW, available=400, claims=claims, outcomes=(outcome,))
+    assert (decision.skip, decision.victim, decision.attempts, node.ledger.blocks) == ("pdb_blocked", LOW, (), ())
+
+
+def test_a_victim_stays_away_from_the_room_that_it_made_when_the_claim_can_no_longer_be_met():
+    node = Node(recovery_period=0, respawn_policy="normal")
+    node.step(BATCH, available=400, claims=(claim(500),))
+    node.step(available=700, claims=(claim(500),), answer="accepted")
+    node.step(available=550, claims=(claim(500),))
+    assert [block.waiting_for for block in node.ledger.blocks] == ["expected"]
+    node.step(available=550, claims=(claim(5000, name="hopeless"),))
+    assert not node.ledger.blocks
+
+
 @settings(max_examples=300)
 @given(
     st.lists(st.tuples(st.sampled_from([5, 50, 150]), st.sampled_from(Priority), st.booleans()), max_size=6),
-    st.integers(1, 1200),
+    st.integers(1, 300),
     st.sampled_from(Priority),
     st.integers(0, 4),
 )
-def test_whoever_goes_is_less_important_and_in_the_end_there_is_room(others, expected, priority, budget):
-    node, claims, victims = Node(max_evictions=budget), (claim(expected, priority),), []
+def test_room_is_made_whenever_it_can_be_by_the_fewest_of_the_least_important(others, missing, priority, budget):
     running = [workload(f"w{n}", size, own, protected=safe) for n, (size, own, safe) in enumerate(others)]
+    lesser = [other for other in running if other.priority.rank < priority.rank and not other.protected]
 
     def available():
         return 1000 - sum(other.resident_bytes for other in running)
 
-    while eviction := node.step(*running, available=available(), claims=claims, after=1, answer="accepted").eviction:
-        victims.append(eviction.victim)
-        running.remove(eviction.victim)
-    assert all(victim.priority.rank < priority.rank and not victim.protected for victim in victims)
-    assert len(victims) <= budget
-    assert not victims or available() - expected >= 100
+    def victims_with(budget):
+        node, claims, left = Node(max_evictions=budget), (claim(available() - 100 + missing, priority),), [*running]
+        free = available()
+        while eviction := node.step(*left, available=free, claims=claims, after=1, answer="accepted").eviction:
+            left.remove(eviction.victim)
+            free += eviction.victim.resident_bytes
+        return [other for other in running if other not in left]
+
+    victims = victims_with(99)
+    sizes = [victim.resident_bytes for victim in victims]
+    assert bool(victims) == (sum(other.resident_bytes for other in lesser) >= missing)
+    if victims:
+        assert all(victim in lesser for victim in victims)
+        assert sum(sizes) - min(sizes) < missing <= sum(sizes)
+        highest = max(victim.priority.rank for victim in victims)
+        assert sum(other.resident_bytes for other in lesser if other.priority.rank < highest) < missing
+    assert victims_with(budget) == (victims if len(victims) <= max(budget - 1, min(budget, 1)) else [])

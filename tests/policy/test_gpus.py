@@ -54,20 +54,41 @@ def test_unanswered_evictions_on_other_cards_count_in_the_budget():
 def test_memory_that_the_driver_has_yet_to_free_costs_no_second_victim():
     node, others = Node(gpu_memory_critical="10%"), (PROD, on_gpu("low", 100, "low"))
     node.step(BATCH, *others, memory=memory(node, 50))
-    assert node.step(*others, memory=memory(node, 50, unlisted_bytes=250), answer="accepted").skip == Skip.IN_PROGRESS
-    assert node.step(*others, memory=memory(node, 50, unlisted_bytes=250), after=15).eviction
+    assert node.step(*others, memory=memory(node, 50), answer="accepted").skip == Skip.NOT_RETURNED
+    assert node.step(*others, memory=memory(node, 50), after=600).skip == Skip.NOT_RETURNED
+    assert node.step(*others, memory=memory(node, 40)).eviction
 
 
-@pytest.mark.parametrize("free", [(), (900,)], ids=["not listed yet", "failing"])
-def test_a_block_does_not_lift_while_its_gpu_is_unknown(free):
+@pytest.mark.parametrize(
+    ("free", "is_removed", "waits"),
+    [((900,), False, [Wait.READING]), ((900,), True, []), ((), False, [])],
+    ids=["failing", "removed", "no longer listed"],
+)
+def test_a_block_waits_for_a_gpu_that_is_unknown_and_not_for_one_that_has_gone(free, is_removed, waits):
     node = Node(gpu_memory_critical="10%")
     node.evict(BATCH, PROD, memory=memory(node, 50))
-    for after in (0, 60):
-        node.step(PROD, memory=memory(node, *free, failure="why"), after=after)
+    for after in (10, 60):
+        node.step(PROD, memory=memory(node, *free, failure="why", is_removed=is_removed), after=after)
+    assert [block.waiting_for for block in node.ledger.blocks] == waits
+
+
+def test_a_new_agent_waits_for_the_first_answer_of_a_blocks_gpu():
+    node = Node(gpu_memory_critical="10%", recovery_period=0)
+    node.step(BATCH, PROD, memory=memory(node, 50))
+    node.step(PROD, memory=memory(node, 150), answer="accepted")
+    node.restart(100)
+    node.step(PROD, memory=memory(node))
     assert [block.waiting_for for block in node.ledger.blocks] == [Wait.READING]
 
 
-def test_a_workload_that_exceeds_its_budget_again_stays_away_for_an_hour():
+def test_a_gpu_limit_leaves_an_eviction_for_a_real_shortage():
+    node = Node(enforce_gpu_limits=True, max_evictions=2)
+    first, second = (on_gpu(name, 200, gpu_limit_bytes=100) for name in ("first", "second"))
+    assert node.step(PROD, first, second, memory=memory(node, 0)).eviction.victim == first
+    assert node.step(PROD, second, memory=memory(node, 200), answer="accepted").skip == Skip.RATE_LIMITED
+
+
+def test_a_workload_that_exceeds_its_gpu_limit_again_stays_away_for_an_hour():
     node, greedy = Node(enforce_gpu_limits=True), replace(BATCH, gpu_limit_bytes=100)
     for expected in ([], [Wait.GPU_LIMIT]):
         node.evict(node.again(greedy), PROD, memory=memory(node, 50))
@@ -79,7 +100,7 @@ def test_a_workload_that_exceeds_its_budget_again_stays_away_for_an_hour():
 
 
 @pytest.mark.parametrize("fields", [{}, {"protected": True}, {"runtime": "vllm"}, {"is_gpu_limit_binding": False}])
-def test_a_budget_is_enforced_only_where_the_other_rules_allow(fields):
+def test_a_gpu_limit_is_enforced_only_where_the_other_rules_allow(fields):
     node, greedy = Node(enforce_gpu_limits=True), replace(BATCH, gpu_limit_bytes=100, **fields)
     assert not node.step(greedy, memory=memory(node, 50)).attempts, "it has the card to itself"
     assert bool(node.step(greedy, PROD, memory=memory(node, 50)).attempts) == (not fields)

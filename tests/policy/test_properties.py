@@ -33,7 +33,7 @@ workload = st.builds(
     started_at=st.sampled_from([1.0, 2.0]),
     terminating=st.sampled_from([False] * 7 + [True]),
     grace_seconds=st.none() | st.integers(0, 600),
-    size=st.sampled_from([Size(50), Size(200), Size(200), Size(300), None]),
+    size=st.sampled_from([Size(30), Size(50), Size(200), Size(300), None]),
 )
 workloads = st.lists(workload, max_size=7, unique_by=lambda each: each.key)
 critical = st.integers(0, 99)
@@ -51,21 +51,26 @@ def is_fair_game(each):
     return each.size and each.policy_known and not (each.protected or each.terminating or each.runtime == "ollama")
 
 
+def place(each):
+    return list(Priority).index(each.priority), each.pod_priority, -each.resident_bytes, each.started_at, each.name
+
+
 @many
 @given(workloads, critical)
-def test_a_victim_is_unprotected_eligible_known_and_the_least_important(running, available):
+def test_victims_are_fair_game_and_none_goes_where_those_before_it_would_do(running, available):
     if eviction := decision(running, available).eviction:
-        victim = eviction.victim
-        assert is_fair_game(victim)
-        for other in filter(is_fair_game, running):
-            ranks = [list(Priority).index(each.priority) for each in (victim, other)]
-            assert (ranks[0], victim.pod_priority, -victim.resident_bytes, victim.started_at, victim.name) <= (
-                ranks[1],
-                other.pod_priority,
-                -other.resident_bytes,
-                other.started_at,
-                other.name,
-            )
+        victims = [each for each in running if each.key in (eviction.victim.key, *eviction.later_keys)]
+        assert all(map(is_fair_game, victims))
+        before = [each for each in running if is_fair_game(each) and place(each) < max(map(place, victims))]
+        assert sum(each.resident_bytes for each in before) < 100 - available
+
+
+@many
+@given(workloads, critical)
+def test_no_victim_of_a_plan_could_have_been_reprieved(running, available):
+    if eviction := decision(running, available).eviction:
+        sizes = [each.resident_bytes for each in running if each.key in (eviction.victim.key, *eviction.later_keys)]
+        assert sum(sizes) - min(sizes) < 100 - available
 
 
 @given(st.lists(st.tuples(st.sampled_from([1.0, 2.0]), st.sampled_from("abc")), min_size=2, max_size=4), critical)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.rig.command import COMMAND
-from tests.rig.kernel import Kernel
+from tests.rig.giving_back import GivingKernel
 from tests.rig.waiting import until
 
 HOG = Path(__file__).with_name("hog.py")
@@ -32,7 +32,7 @@ def is_gone(process):
 class Host:
     def __init__(self, folder, **kernel):
         self.folder = folder
-        self.kernel = Kernel(folder, total=1, **kernel)
+        self.kernel = GivingKernel(folder, total=1, **kernel)
         self.config = folder / "watchdog.yaml"
         self.config.write_text("")
         self._entries, self._processes = [], []
@@ -76,6 +76,7 @@ class Host:
         return self._processes[-1]
 
     def close(self):
+        self.kernel.close()
         for process in self._processes:
             with contextlib.suppress(psutil.Error):
                 children = psutil.Process(process.pid).children() if process.poll() is None else []

@@ -17,8 +17,13 @@ from agent.declared.selectors import Selector
 from agent.declared.stacks import restarts_as_a_group
 from agent.policy.backstop import adjustment_for
 from agent.policy.config import Policy
-from agent.policy.selector import eviction_order, has_evictable_runtime
-from agent.policy.snapshot import HOST
+from agent.policy.demand import GUARD
+from agent.policy.ledger import Ledger
+from agent.policy.ranking import eviction_order
+from agent.policy.ranking import rank as rank_workloads
+from agent.policy.reasons import Skip, Spared
+from agent.policy.snapshot import HOST, Inventory, Limit, Memory, Snapshot
+from agent.policy.triggers import as_if_critical
 from agent.policy.workload import Priority, Size, Workload
 
 ASSUMED_NODE_BYTES = 64 * GIB
@@ -66,9 +71,7 @@ def rank(scene: Scene, rules: Rules, node_bytes: int | None) -> list[Neighbours]
         size = known or _room_for(subjects)
         standings = [_standing(subject, scene, rules, size) for subject in subjects]
         # Replicas that have no node yet may come to share one, so the floor is for real nodes only.
-        alone = bool(node) and sum(standing.is_managed for standing in standings) < 2
-        for standing in standings:
-            standing.spared = _why_spared(standing, rules.policy, alone)
+        _mark_spared(standings, rules.policy, has_floor=bool(node))
         not_exempt = [standing for standing in standings if not standing.exposure.exempt]
         not_spared = [standing for standing in standings if not standing.spared]
         _number("kubelet", not_exempt, lambda standing: kubelet_order(standing.exposure))
@@ -118,7 +121,7 @@ def _standing(subject: Subject, scene: Scene, rules: Rules, node_bytes: int) -> 
         key=subject.title,
         name=service_name(pod) or subject.name,
         started_at=datetime.fromisoformat(started).timestamp() if started else 0.0,
-        size=Size(exposure.usage_bytes),
+        size=Size(max(1, exposure.usage_bytes)),
     )
     service = scene.services.get((subject.namespace, service_name(pod)))
     workload, notes = with_policy(
@@ -129,18 +132,28 @@ def _standing(subject: Subject, scene: Scene, rules: Rules, node_bytes: int) -> 
     return Standing(subject, exposure, workload, service, is_managed(pod, rules.manage), notes)
 
 
-def _why_spared(standing: Standing, policy: Policy, alone: bool) -> str | None:
+def _mark_spared(standings: list[Standing], policy: Policy, has_floor: bool) -> None:
+    """Asks the agent's own ranking about a node that has these pods, and is Critical because of them."""
+    workloads = tuple(standing.workload for standing in standings if standing.is_managed)
+    demand = as_if_critical(Limit(HOST, 0, 0), policy, GUARD if has_floor else GUARD | {Skip.FLOOR})
+    ranking = rank_workloads(demand, Ledger(), Snapshot(0.0, Memory(), Inventory(workloads)), policy)
+    reasons = {id(workload): spared for workload, spared in ranking.standings}
+    for standing in standings:
+        standing.spared = _in_words(standing, reasons.get(id(standing.workload)) or ranking.veto)
+
+
+def _in_words(standing: Standing, reason: Spared | Skip | None) -> str | None:
+    """The ranking takes as protected what `qos` tells apart, and `qos` puts protection before the runtime."""
     pod, workload = standing.subject.pod, standing.workload
-    reasons = {
-        "unmanaged": not standing.is_managed,
-        "exempt": is_never_a_victim(pod),
-        "policy_unknown": not workload.policy_known,
-        "group": workload.protected and restarts_as_a_group(pod),
-        "protected": workload.protected,
-        "runtime_ineligible": not has_evictable_runtime(workload, policy),
-        "floor": alone,
-    }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+    if not standing.is_managed:
+        return "unmanaged"
+    if is_never_a_victim(pod):
+        return "exempt"
+    if not workload.policy_known:
+        return "policy_unknown"
+    if workload.protected:
+        return "group" if restarts_as_a_group(pod) else "protected"
+    return reason and reason.value
 
 
 def _number(killer: str, standings: Iterable[Standing], order: Callable[[Standing], Any]) -> None:

@@ -14,8 +14,8 @@ from agent.node.commands import command
 from agent.node.processes import UNREADABLE, argv_of
 from agent.policy.config import Policy
 from agent.policy.decide import Step
+from agent.policy.ranking import is_evictable
 from agent.policy.reasons import Trigger
-from agent.policy.selector import is_evictable
 from agent.policy.workload import Role
 
 # A unit can be edited, and an engine started, while the workload runs.

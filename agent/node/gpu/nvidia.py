@@ -91,8 +91,10 @@ class NvidiaSource:
             self._fail_all(f"NVIDIA's driver cannot be used: {error}")
             self._disconnect()
             return
-        # A card that has left the list stays, as unknown.
-        readings = [self._read_card(index) for index in range(max(count, len(self._cards)))]
+        readings = [self._read_card(index) for index in range(count)]
+        # A card that has left the list keeps its place, so that the other vendors' keep their numbers.
+        removed = Gpu(vendor=self.vendor, failure="it has left the driver's list", is_removed=True)
+        readings += [(Card(removed), None)] * (len(self._cards) - count)
         self._cards = [card for card, _ in readings]
         self._handles = [handle for _, handle in readings]
         if readings and not any(card.gpu.name for card in self._cards):
@@ -131,7 +133,8 @@ class NvidiaSource:
         except _UnknownError as error:
             return Card(replace(gpu, failure=str(error))), None
         except nvml.NVMLError as error:
-            return Card(Gpu(vendor=self.vendor, name=gpu.name, failure=f"NVIDIA's driver answers: {error}")), None
+            failure, is_lost = f"NVIDIA's driver answers: {error}", isinstance(error, nvml.NVMLError_GpuIsLost)
+            return Card(Gpu(vendor=self.vendor, name=gpu.name, failure=failure, is_removed=is_lost)), None
         return Card(gpu, holdings), None if gpu.is_unified else handle
 
     def _holdings(self, index: int, handle: Any, is_unified: bool) -> tuple[Holding, ...]:

@@ -87,6 +87,17 @@ def test_a_driver_that_hangs_from_the_start_keeps_neither_an_eviction_nor_the_ex
     assert agent.stop() == 0
 
 
+@pytest.mark.parametrize("how", ["unplugged", "off the bus"])
+def test_a_block_lifts_when_its_gpu_has_gone(host, nvidia, start_agent, how):
+    nvidia.cards(40, 40)
+    nvidia.hold(host.workload("prod", priority="high"), 29, gpu=1)
+    nvidia.hold(host.workload("batch"), 10, gpu=1)
+    agent = start_agent(*host.flags, *DEFENDED, "--gpu-memory-warning=50%", env=nvidia.env)
+    until(lambda: [block["waiting_for"] for block in agent.status()["blocks"]] == ["normal"])
+    nvidia.cards(40) if how == "unplugged" else nvidia.faults("error 1 15")
+    until(lambda: agent.logs("block_lifted", name="batch"))
+
+
 def test_a_pid_that_the_driver_still_lists_is_not_charged_to_its_next_owner(host, nvidia, models, start_agent):
     heir = host.workload("heir", priority="batch")
     folder = host.kernel.own_folder(heir.pid)

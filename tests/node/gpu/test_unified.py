@@ -124,3 +124,16 @@ def test_the_drivers_pool_of_free_pages_is_available(host, start_agent):
         76 * GIB,
         0,
     )
+
+
+def test_memory_that_stays_in_the_drivers_pool_costs_no_second_victim(host, nvidia, hold, start_agent):
+    hold(host.workload("prod", evictionProtection=True), 50)
+    low, batch = host.workload("low", priority="low"), host.workload("batch", priority="batch")
+    hold(low, 30)
+    hold(batch, 30)
+    memory(host.kernel, 2.5, 110)
+    agent = start_agent(*host.flags, *FLAGS, env=nvidia.env)
+    assert batch.wait(30) == -signal.SIGTERM
+    agent.await_skip("not_returned", ticks=5)
+    assert low.poll() is None
+    assert [note for note in agent.status()["notes"] if "30.0 GiB that batch held" in note and "driver's pool" in note]

@@ -1,4 +1,4 @@
-"""The rules of the choice that need a node of a certain shape."""
+"""Who may go, and in which order."""
 
 from dataclasses import replace
 
@@ -59,27 +59,6 @@ def test_the_guard_counts_mapped_files_as_in_use_and_heeds_what_is_unexplained()
 
 
 @pytest.mark.parametrize(
-    ("available", "fill", "others", "expected"),
-    [
-        pytest.param(50, 0, [PROD], "large", id="too small"),
-        pytest.param(90, 0, [PROD], "small-0", id="enough together"),
-        pytest.param(90, 5, [PROD], "large", id="not at this rate"),
-        pytest.param(50, 0, [], "small-0", id="the only large one"),
-    ],
-)
-def test_small_candidates_are_passed_over_when_they_cannot_help(available, fill, others, expected):
-    small = [workload(f"small-{index}", 9, "batch") for index in range(3)]
-    memory = Memory((Limit(HOST, 1000, available, fill_bytes_per_second=fill),))
-    assert victim_of(*small, workload("large", 480, "low"), *others, memory=memory) == expected
-
-
-def test_small_candidates_go_after_all_when_the_larger_one_cannot():
-    node, running = Node(), (workload("small", 9, "batch"), workload("large", 400, "low"), PROD)
-    assert node.step(*running).victim.name == "large"
-    assert node.step(*running, answer="pdb_blocked").eviction.victim.name == "small"
-
-
-@pytest.mark.parametrize(
     ("fields", "moves_on"),
     [
         ({}, True),
@@ -111,19 +90,61 @@ def test_a_replica_that_is_not_ready_goes_in_place_of_one_that_is(answer, then):
     assert (eviction and eviction.victim.name) == then
 
 
-def test_pages_that_were_freed_and_do_not_show_yet_cost_no_second_victim():
-    node, others = Node(), (PROD, workload("second", 100))
-    node.evict(workload("first", 200, "batch"), *others)
-    assert node.step(*others, parked=60).skip == Skip.IN_PROGRESS
-    assert node.step(*others, parked=60, after=120).eviction
-
-
 def test_the_last_workload_under_the_limit_stays_whatever_runs_elsewhere():
     memory = Memory((Limit(HOST, 10_000, 5000), Limit("cgroup:/a", 400, 0)))
     assert victim_of(workload("in", 400, cgroup="/a"), workload("out", 400, "batch"), memory=memory) == Skip.FLOOR
 
 
-def test_one_victim_goes_at_a_time_even_if_it_will_not_be_enough():
-    node, others = Node(), (PROD, workload("second", 100))
-    first = node.step(workload("first", 60, "batch"), *others).eviction.victim
-    assert node.step(replace(first, terminating=True), *others, available=0, answer="accepted").skip == Skip.IN_PROGRESS
+def test_the_floor_keeps_the_last_in_line_even_if_it_alone_would_be_enough():
+    assert victim_of(workload("batch", 20, "batch"), workload("large", 900), available=0) == "batch"
+
+
+def test_a_terminating_workload_does_not_meet_the_floor():
+    assert victim_of(workload("going", 300, terminating=True), workload("last", 600)) == Skip.FLOOR
+
+
+@pytest.mark.parametrize(
+    ("priority", "fields", "expected"),
+    [
+        ("high", {}, Skip.RUNTIME_INELIGIBLE),
+        ("critical", {}, Skip.RUNTIME_INELIGIBLE),
+        ("normal", {}, "llama"),
+        ("high", {"protected": True}, "llama"),
+        ("high", {"terminating": True}, "llama"),
+        ("high", {"size": Size(0)}, "llama"),
+    ],
+)
+def test_production_does_not_pay_for_a_workload_that_its_runtime_spares(priority, fields, expected):
+    batch = replace(workload("batch", 200, "batch", runtime="vllm"), **fields)
+    assert victim_of(batch, workload("llama", 200, priority), PROD) == expected
+
+
+def test_the_last_resort_takes_the_workload_that_its_runtime_spared():
+    running = workload("batch", 400, "batch", runtime="vllm"), workload("llama", 500, "high")
+    assert Node(last_resort="2%").step(*running, available=10).eviction.victim.name == "batch"
+
+
+@pytest.mark.parametrize(
+    ("fields", "skip"),
+    [
+        ({"size": None}, Skip.STALE_DATA),
+        ({"policy_known": False}, Skip.API_ERROR),
+        ({"unstoppable": "not ours"}, Skip.API_ERROR),
+    ],
+)
+def test_one_that_cannot_be_read_or_stopped_is_spared_and_production_does_not_pay(fields, skip):
+    batch = replace(workload("batch", 200, "batch"), **fields)
+    assert victim_of(batch, workload("high", 200, "high"), PROD) == skip
+    assert victim_of(batch, workload("normal", 200), PROD) == "normal"
+
+
+def test_a_dry_run_names_a_victim_that_it_may_not_signal():
+    decision = Node(dry_run=True).step(workload("batch", 200, "batch", unstoppable="not ours"), PROD)
+    assert (decision.skip, decision.victim.name) == (Skip.DRY_RUN, "batch")
+
+
+def test_only_a_victim_that_something_would_bring_back_gets_a_block():
+    for fields, blocks in (({}, 1), ({"group": ""}, 0), ({"orphaned": True}, 0)):
+        node = Node()
+        assert node.step(workload("batch", 200, "batch", **fields), PROD).eviction
+        assert len(node.ledger.blocks) == blocks

@@ -1,0 +1,34 @@
+"""A reason to evict, as data. Every trigger makes one, and the ranking, the plan and the check take any alike."""
+
+from dataclasses import dataclass
+
+from agent.policy.reasons import Skip, Trigger
+from agent.policy.snapshot import Limit
+from agent.policy.usage import freed_bytes, held_bytes
+from agent.policy.workload import Workload
+
+GUARD = frozenset({Skip.BELOW_GUARD, Skip.UNATTRIBUTED})
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    trigger: Trigger
+    limit: Limit  # what is short. Its fill rate says how soon
+    missing_bytes: int = 1  # 1 where any relief will do
+    counts_mapped: bool = False  # mapped files are available already, so they seldom relieve anything
+    claimant: Workload | None = None  # for whom. Only less important workloads go
+    claimed_bytes: int = 0  # what claims have yet to take under the limit
+    culprit: Workload | None = None  # the only one that may go
+    waives: frozenset[Skip] = frozenset()  # the rules that give way
+    # Nothing has run short yet. It is met whole or not at all, and leaves an eviction for a real shortage.
+    is_precaution: bool = False
+    can_wait: bool = False  # for as long as its victim could still stop in time
+    is_urgent: bool = False  # the victim gets the shortest grace period
+
+    @property
+    def room_for(self) -> str:
+        return self.claimant.title if self.claimant else ""
+
+    def relief_bytes(self, workload: Workload) -> int:
+        """What stopping that workload counts towards this demand."""
+        return (held_bytes if self.counts_mapped else freed_bytes)(workload, self.limit.name)

@@ -1,0 +1,93 @@
+"""The rule: who may go for a demand, and in which order. No other module decides whether a workload may go.
+
+It reads from the top: floor, runtime, protection, priority, size, age, guard, block.
+"""
+
+from dataclasses import dataclass
+
+from agent.policy.config import Policy
+from agent.policy.demand import Demand
+from agent.policy.exceptions import Standing, why_absent, why_excepted, with_production_spared
+from agent.policy.ledger import Ledger
+from agent.policy.reasons import Skip, Spared
+from agent.policy.share import share_of
+from agent.policy.snapshot import Snapshot
+from agent.policy.usage import held_bytes
+from agent.policy.workload import Role, Workload
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    demand: Demand
+    standings: list[Standing]  # every workload, in eviction order
+    line: list[Workload]  # those of them that may all go
+    veto: Skip | None  # why nobody may after all
+
+
+def rank(demand: Demand, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Ranking:
+    workloads = (demand.culprit,) if demand.culprit else snapshot.workloads
+    in_order = sorted(workloads, key=lambda workload: eviction_order(workload, demand.limit.name))
+    standings = with_production_spared(
+        Standing(workload, _why_spared(workload, demand, ledger, snapshot.at, policy)) for workload in in_order
+    )
+    line = [standing.workload for standing in standings if not standing.spared]
+    line, floor = _above_the_floor(line, standings, demand)
+    return Ranking(demand, standings, line, _guard(demand, snapshot, policy) or floor)
+
+
+def _above_the_floor(
+    line: list[Workload], standings: list[Standing], demand: Demand
+) -> tuple[list[Workload], Skip | None]:
+    """One workload stays, whatever its runtime or protection. If all are in line, that is the last of them."""
+    if Skip.FLOOR in demand.waives:
+        return line, None
+    holders = sum(standing.is_holder and bool(standing.workload.size) for standing in standings)
+    return line[: holders - 1], Skip.FLOOR if holders <= 1 else None
+
+
+def _why_spared(workload: Workload, demand: Demand, ledger: Ledger, now: float, policy: Policy) -> Spared | None:
+    if absent := why_absent(workload, demand, ledger):
+        return absent
+    if not has_evictable_runtime(workload, policy) and Skip.RUNTIME_INELIGIBLE not in demand.waives:
+        return Spared.RUNTIME_INELIGIBLE
+    if workload.protected:
+        return Spared.PROTECTED
+    return why_excepted(workload, demand, ledger, now, policy)
+
+
+def has_evictable_runtime(workload: Workload, policy: Policy) -> bool:
+    return not workload.runtime or workload.runtime in policy.evictable_runtimes or workload.is_named_model
+
+
+def is_evictable(workload: Workload, policy: Policy) -> bool:
+    """Whether any demand could make it a victim. The last resort takes every runtime."""
+    has_runtime = has_evictable_runtime(workload, policy) or policy.last_resort is not None
+    return has_runtime and not workload.protected and workload.role != Role.DAEMON
+
+
+def eviction_order(workload: Workload, limit_name: str) -> tuple[int, int, bool, int, float, str, str]:
+    """Sort key: the lowest priority first, then the largest, then the oldest."""
+    return (
+        workload.priority.rank,
+        workload.pod_priority,
+        not workload.orphaned,
+        -held_bytes(workload, limit_name),
+        workload.started_at,
+        workload.name,
+        workload.key,
+    )
+
+
+def _guard(demand: Demand, snapshot: Snapshot, policy: Policy) -> Skip | None:
+    """Nobody goes unless our workloads are the cause."""
+    share = share_of(demand.limit, snapshot, demand.claimant, demand.claimed_bytes)
+    needed_bytes = policy.friendly_fire_guard * share.in_use_bytes
+    if share.managed_bytes > needed_bytes:
+        return None
+    skip = Skip.UNATTRIBUTED if share.managed_bytes + share.unexplained_bytes > needed_bytes else Skip.BELOW_GUARD
+    return None if skip in demand.waives else skip
+
+
+def gets_a_block(victim: Workload) -> bool:
+    """A victim is kept away if something would bring it back. `blocks.py` says for how long."""
+    return bool(victim.group) and not victim.orphaned

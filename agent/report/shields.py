@@ -1,0 +1,40 @@
+"""Where the list of runtimes spares a workload that would otherwise go first."""
+
+from collections.abc import Iterator
+
+from agent.policy.config import Policy
+from agent.policy.ledger import Ledger
+from agent.policy.ranking import has_evictable_runtime, rank
+from agent.policy.reasons import Spared
+from agent.policy.snapshot import HOST, Limit, Snapshot
+from agent.policy.triggers import as_if_critical
+from agent.policy.workload import Workload
+
+
+def runtime_shields(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Iterator[str]:
+    """One for each runtime that spares a workload ahead of a more important one."""
+    if all(workload.protected or has_evictable_runtime(workload, policy) for workload in snapshot.workloads):
+        return  # as on most nodes, at every step
+    standings = rank(as_if_critical(Limit(HOST, 0, 0), policy), ledger, snapshot, policy).standings
+    standings.sort(key=lambda standing: (standing.workload.importance, standing.workload.title))  # sizes change
+    shielded: dict[str, Workload] = {}
+    for workload, spared in standings:
+        if spared == Spared.RUNTIME_INELIGIBLE and not workload.protected:
+            shielded.setdefault(workload.runtime, workload)
+        elif spared in (None, Spared.BEHIND_SPARED):
+            for lesser in shielded.values():
+                if lesser.importance < workload.importance:
+                    yield _explain(lesser, workload, is_spared=bool(spared))
+            return
+
+
+def _explain(lesser: Workload, greater: Workload, is_spared: bool) -> str:
+    cause = f"{_ranked(lesser)}, whose runtime {lesser.runtime} is not in --evictable-runtimes; add it there"
+    if is_spared:
+        return f"nothing would be evicted, since {_ranked(greater)} does not go before {cause}"
+    return f"{_ranked(greater)} would be evicted before {cause}, or protect {greater.title}"
+
+
+def _ranked(workload: Workload) -> str:
+    pod_priority = f", PriorityClass {workload.pod_priority}" if workload.pod_priority else ""
+    return f"{workload.title} ({workload.priority}{pod_priority})"
