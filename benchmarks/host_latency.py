@@ -22,6 +22,7 @@ from benchmarks.processes import sleeper
 
 CHUNK_BYTES = 256 * KIB  # the crossing and the exit are each timed to within the filling of one
 OVERSHOOT_BYTES = 64 * MIB  # the fill ends this far below the threshold
+TARGET = 0.10  # of earlyoom's time
 MOST_BYTES = 1536 * MIB
 _MEMINFO = Table("MemAvailable")
 
@@ -61,13 +62,14 @@ def _rows(approach: Approach, earlyoom: str | None) -> list[Row]:
             spoilt += 1
             assert spoilt <= approach.trials, "other programs move this machine's memory too much"
     exits, notices, rates = zip(*trials, strict=True)
-    title, target = f"Crossing to the victim's exit, {approach.title}", "median 0.15 times earlyoom's at most"
+    title = f"Crossing to the victim's exit, {approach.title}"
+    target = f"median {TARGET:.2f} times earlyoom's at most"
     filled = note("The fill", f"median {statistics.median(rates) / GIB:.1f} GiB/s; {spoilt} spoilt trials repeated")
     if not earlyoom:
         return [(title, f"{spread(exits)}; not compared, as earlyoom is not installed", target, False), filled]
     ratio = statistics.median(exits) / statistics.median(notices)
     return [
-        (title, f"{spread(exits)}; {ratio:.2f} times", target, ratio <= 0.15),
+        (title, f"{spread(exits)}; {ratio:.2f} times", target, ratio <= TARGET),
         note("The same crossings, to earlyoom's notice", spread(notices)),
         filled,
     ]

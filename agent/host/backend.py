@@ -168,13 +168,15 @@ class HostBackend:
         self.starts.follow(step)
         self._warnings.follow_step(step)
         self._had_claims = bool(step.snapshot.inventory.claims)
+        if step.decision.eviction:
+            return  # a scan would compete with it, and its answer brings another step
         # A respawn, a claimant and a process that the kernel must be told about cannot wait for the next scan.
         is_impatient = bool(ledger.blocks or self._rooms.entries or self._policy.kernel_backstop)
         if self._is_impatient != (is_impatient and self._policy.may_act):
             self._is_impatient = not self._is_impatient
             self._scan_job.wake()
         is_alert = step.state.pressure.level > Level.NORMAL or bool(ledger.blocks)
-        if is_alert != self._is_alert and not step.decision.eviction:  # a scan would compete with the eviction
+        if is_alert != self._is_alert:
             self._is_alert = is_alert
             self._ask_for_scan()
 
