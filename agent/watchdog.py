@@ -1,6 +1,7 @@
 """The loop: sense, decide, act, report."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from agent.backend import Backend
 from agent.common.jobs import Clock, Job
@@ -81,9 +82,10 @@ class Watchdog:
 
     def _step(self) -> Memory:
         self._is_nudged = False
-        outcomes = self._evictor.outcomes()  # before the snapshot, which must be no older than they are
+        # These come before the snapshot, which must be no older than they are.
+        under_way, outcomes = self._evictor.under_way(), self._evictor.outcomes()
         before = self._state
-        snapshot = self._sampler.sample(self._backend.inventory(), before.ledger)
+        snapshot = self._sampler.sample(replace(self._backend.inventory(), under_way=under_way), before.ledger)
         snapshot = self._growth.annotate(snapshot)
         self._state, decision = decide(before, snapshot, outcomes, self._policy)
         previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)

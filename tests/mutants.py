@@ -233,6 +233,8 @@ MUTANTS = {
         ("an unconfirmed request's wait", "attempt.id in inventory.unconfirmed", "False"),
         ("overtaken", "attempt.id in inventory.overtaken", "False"),
         ("overdue", "Stage.OVERDUE if is_overdue else Stage.STOPPING", "Stage.STOPPING", CLUSTER),
+        ("a remedy has its time", "attempt.id in snapshot.inventory.under_way", "False"),
+        ("asked again at once", "elif _is_to_be_asked_again(attempt, victim, snapshot, policy):", "elif False:"),
         ("stale pods end nothing", "if not snapshot.inventory.stale:", "if True:"),
         ("an old stop is given up", " or _is_given_up(attempt, victim, policy)", ""),
         ("back-off grows", "earlier.tries + 1 if earlier else 1", "1"),

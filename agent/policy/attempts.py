@@ -51,7 +51,7 @@ def advance_attempts(ledger: Ledger, snapshot: Snapshot, outcomes: Iterable[Outc
             attempt = replace(attempt, stage=Stage.REQUESTED)
         is_over = False
         if not snapshot.inventory.stale:
-            attempt = _observed(attempt, victim, now)
+            attempt = _observed(attempt, victim, snapshot)
             is_over = attempt.accepted and (victim is None or _is_given_up(attempt, victim, policy))
         if attempt.accepted:
             accepted.append(attempt)
@@ -86,7 +86,7 @@ def _is_given_up(attempt: Attempt, victim: Workload, policy: Policy) -> bool:
 def _answer(attempt: Attempt, given: Outcome | None, victim: Workload | None, snapshot: Snapshot) -> Outcome | None:
     """The one that was `given` in this step or, failing that, what the victim and the deadlines say."""
     inventory = snapshot.inventory
-    waited = snapshot.at - attempt.waiting_since
+    waited = _waited(attempt, snapshot)
     if not given and attempt.stage == Stage.REQUESTED and waited >= REQUESTED_SECONDS:
         given = Outcome(attempt.id, Result.UNKNOWN)
     is_unsure = given.result == Result.UNKNOWN if given else attempt.stage == Stage.UNSURE
@@ -100,14 +100,19 @@ def _answer(attempt: Attempt, given: Outcome | None, victim: Workload | None, sn
     return None
 
 
+def _waited(attempt: Attempt, snapshot: Snapshot) -> float:
+    """No deadline passes here while the ladder has one running. After a pause of the agent, that one is the later."""
+    return 0.0 if attempt.id in snapshot.inventory.under_way else snapshot.at - attempt.waiting_since
+
+
 def _shows_acceptance(attempt: Attempt, victim: Workload | None) -> bool:
     return victim is None or victim.terminating or (victim.orphaned and not attempt.victim.orphaned)
 
 
-def _observed(attempt: Attempt, victim: Workload | None, now: float) -> Attempt:
+def _observed(attempt: Attempt, victim: Workload | None, snapshot: Snapshot) -> Attempt:
     if attempt.stage == Stage.REQUESTED or not (attempt.accepted or _shows_acceptance(attempt, victim)):
         return attempt
-    is_overdue = now - attempt.waiting_since > attempt.grace_seconds + OVERDUE_SECONDS
+    is_overdue = _waited(attempt, snapshot) > attempt.grace_seconds + OVERDUE_SECONDS
     stage = Stage.OVERDUE if is_overdue else Stage.STOPPING
     # An agent that takes this up must find the victim's processes, also those that it has forked since.
     member_keys = victim.member_keys if victim else ()

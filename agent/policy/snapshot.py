@@ -125,6 +125,7 @@ class Inventory:
     unwanted: tuple[str, ...] = ()  # no replacement is waiting
     unconfirmed: tuple[str, ...] = ()  # it may have been accepted, though its victim is listed as running
     overtaken: tuple[str, ...] = ()  # its victim is going, but by someone else's hand
+    under_way: tuple[str, ...] = ()  # the evictor has a remedy for it that has yet to have its time
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent.common.text import printable
-from agent.policy.config import Mode, Policy
+from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
 from agent.policy.level import deciding_limit, thresholds
@@ -121,7 +121,7 @@ def _triggers(policy: Policy) -> list[Trigger]:
         Trigger.LAST_RESORT: policy.last_resort is not None,
         Trigger.GPU_LIMIT: policy.enforce_gpu_limits,
         Trigger.EXPECTED: True,  # a pod that declares its size can come at any time
-        Trigger.KERNEL_KILL: policy.kernel_backstop and policy.mode == Mode.KUBERNETES,
+        Trigger.KERNEL_KILL: policy.kernel_backstop,
     }
     return [trigger for trigger in is_on if is_on[trigger]]
 

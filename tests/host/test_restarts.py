@@ -1,6 +1,7 @@
 """The agent is away for a moment, or for a month."""
 
 import signal
+import time
 
 import pytest
 
@@ -47,6 +48,22 @@ def test_a_victim_that_has_lived_on_since_is_left_alone(host, start_agent, flags
     agent = start_agent(*flags, "--max-grace-period=1s", env=a_month_later)
     until(lambda: agent.logs("block_lifted"))
     assert (stubborn.poll(), agent.workloads()["batch"]["spared"]) == (None, None)
+
+
+def test_an_agent_that_was_paused_past_every_deadline_kills_its_victim_and_no_other(host, start_agent, flags, tmp_path):
+    stubborn = host.workload("batch", "--stubborn", "--mib=64", priority="batch")
+    second = host.workload("second")
+    impatient = with_prelude(tmp_path, "from agent.policy import attempts\nattempts.OVERDUE_SECONDS = 2")
+    agent = start_agent(*flags, "--max-grace-period=2s", env=impatient)
+    host.kernel.memory(CRITICAL)
+    until(lambda: agent.logs("evicted"))
+    agent.process.send_signal(signal.SIGSTOP)
+    time.sleep(4.5)
+    assert stubborn.poll() is None
+    agent.process.send_signal(signal.SIGCONT)
+    assert stubborn.wait(30) == -signal.SIGKILL
+    agent.await_steps()
+    assert (agent.logs("victim_overdue"), second.poll()) == ([], None)
 
 
 def test_a_stop_that_was_saved_and_never_asked_for_is_asked_for_by_the_next_agent(host, start_agent, flags, tmp_path):

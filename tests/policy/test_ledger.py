@@ -105,6 +105,23 @@ def test_an_interrupted_stop_is_taken_up_until_its_deadline(away_seconds, trigge
     assert ([attempt.trigger for attempt in node.ledger.attempts], len(node.ledger.history)) == (triggers, 1)
 
 
+def test_a_victim_is_not_overdue_until_its_last_remedy_has_had_its_time():
+    node, stopping = Node(), replace(BATCH, terminating=True)
+    ids = (node.step(PROD, SECOND, BATCH).eviction.id,)
+    node.step(PROD, SECOND, stopping, answer="accepted")
+    assert node.step(PROD, SECOND, stopping, after=600, under_way=ids).skip == Skip.IN_PROGRESS
+    assert node.step(PROD, SECOND, stopping, after=30).victim == SECOND
+
+
+@pytest.mark.parametrize(("away_seconds", "stages"), [(1, [Stage.REQUESTED]), (15, [])])
+def test_a_recent_stop_that_was_never_begun_is_requested_again(away_seconds, stages):
+    node = Node()
+    node.step(PROD, BATCH)
+    node.restart(away_seconds)
+    node.step(PROD, BATCH)
+    assert [attempt.stage for attempt in node.ledger.attempts] == stages
+
+
 def test_a_block_waits_in_turn_for_the_victim_a_reading_the_recovery_and_room():
     node, batch = Node(), replace(BATCH, cgroup="/a")
     node.step(PROD, batch)
