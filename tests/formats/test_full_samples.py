@@ -26,8 +26,10 @@ SAMPLES = sorted(path.name for path in FULL.glob("*.*"))
 
 def open_record(path):
     first, *lines = map(json.loads, path.read_text().splitlines())
-    header = decode_header(first)
-    return [header, *(decode_step(line, header) for line in lines)]
+    header, steps = decode_header(first), []
+    for line in lines:
+        steps.append(decode_step(line, header, steps[-1] if steps else None))
+    return [header, *steps]
 
 
 def open_config(path):
