@@ -36,8 +36,7 @@ test: tools
 	$(BIN)/pytest -n 4 --dist loadfile
 
 simulate: dev
-	$(BIN)/python -m tests.simulation cluster
-	$(BIN)/python -m tests.simulation host
+	$(BIN)/python -m tests.simulation
 
 mutants: dev
 	$(BIN)/python -m tests.mutants

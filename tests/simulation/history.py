@@ -3,12 +3,15 @@
 from collections import Counter
 from random import Random
 
+from tests.simulation import disk
 from tests.simulation.promise import BrokenPromiseError
 from tests.simulation.virtual_time import EPOCH, Time
 
 
 class History:
     """A mode gives it `agent`, `replacements`, `live` and `settle`."""
+
+    cannot_have = frozenset()  # of `coverage.EVERYTHING`
 
     def __init__(self, seed):
         self.random = Random(seed)
@@ -58,3 +61,13 @@ class History:
 
     def restart(self):
         return self.agent.restart(self.random)
+
+    def pause(self):
+        return self.agent.pause(self.random.choice((0.3, 3, 20, 70)))
+
+    def break_disk(self):
+        fault, seconds = self.random.choice(disk.FAULTS), self.random.choice((2, 15, 60))
+        self.note("disk", fault)
+        self.agent.disk.set_fault(fault)
+        self.time.after(seconds, self.agent.disk.set_fault, None)
+        return fault, seconds

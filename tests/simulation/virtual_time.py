@@ -42,6 +42,7 @@ class Process:
 
     def __init__(self, time):
         self.time, self.is_alive, self._threads = time, True, []
+        self.paused_until = 0.0  # as by SIGSTOP. Its clock runs on
 
     def Event(self):  # noqa: N802
         return Event(self)
@@ -66,6 +67,9 @@ class Process:
         Event(self).wait(seconds)
 
     def _begin(self, target):
+        if self.time.now < self.paused_until:
+            self.time.after(self.paused_until - self.time.now, self.spawn, target)
+            return
         self._threads.append(greenlet(target))
         self._threads[-1].switch()
 
@@ -107,7 +111,12 @@ class Event:
         return self._is_set
 
     def _resume(self, waiter):
-        if waiter is self._waiter and self._process.is_alive:
+        process, time = self._process, self._process.time
+        if waiter is not self._waiter or not process.is_alive:
+            return
+        if time.now < process.paused_until:
+            time.after(process.paused_until - time.now, time.soon, self._resume, waiter)
+        else:
             self._waiter = None
             waiter[0].switch()
 
