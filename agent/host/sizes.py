@@ -32,36 +32,42 @@ class TreeSizes:
         self._proc_root = proc_root
         self._rollups = PatientReader[dict[str, int] | None](ROLLUP_SECONDS)
         self._sharing: dict[int, _Sharing] = {}
-        self._signature: dict[int, int] = {}
+        self._pids: set[int] = set()
+        self._steps: dict[int, int] = {}  # the shared bytes of each when it was measured, in steps
+        self._has_moved = False
         self._measured_at = 0.0
 
     def measure_sharing(self, trees: Sequence[Tree], now: float) -> None:
         """The kernel walks every page for this, so it is done in the background, and seldom unless something moved."""
-        shared = {pid: size for tree in trees for pid, (_, size) in _figures(tree).items()}
-        signature = {pid: size // SHARED_STEP_BYTES for pid, size in shared.items()}
-        if signature == self._signature and now - self._measured_at < REMEASURE_SECONDS:
+        pids = {pid for tree in trees for pid in tree.pids}
+        if pids == self._pids and not self._has_moved and now - self._measured_at < REMEASURE_SECONDS:
             return
+        shared = {pid: size for tree in trees for pid, (_, size) in _figures(tree).items()}
         rollups = self._rollups.read_each(self._read_rollup, shared)
         held_up = {pid: known for pid, known in self._sharing.items() if pid in shared and pid not in rollups}
         self._sharing = held_up | {pid: _sharing_of(shared[pid], kib) for pid, kib in rollups.items() if kib}
-        self._signature = signature
+        self._pids = pids
+        self._steps = {pid: size // SHARED_STEP_BYTES for pid, size in shared.items()}
+        self._has_moved = False
         self._measured_at = now
 
     def sizes(self, trees: Sequence[Tree]) -> list[Size | None]:
         """From RSS as it is now. None for a tree in which no process can be read."""
         figures = [_figures(tree) for tree in trees]
-        known = {pid: self._sharing.get(pid, _UNMEASURED) for tree in figures for pid in tree}
-        unmeasured = {
-            pid: max(0, shared - known[pid].shared_bytes) for tree in figures for pid, (_, shared) in tree.items()
-        }
+        shared = {pid: size for tree in figures for pid, (_, size) in tree.items()}
+        self._has_moved = any(size // SHARED_STEP_BYTES != self._steps.get(pid) for pid, size in shared.items())
+        known = {pid: self._sharing.get(pid, _UNMEASURED) for pid in shared}
+        unmeasured = {pid: max(0, size - known[pid].shared_bytes) for pid, size in shared.items()}
         # Shared pages that have not been measured may all be the same ones, so together they count as the largest.
         doubt = 1 - max(unmeasured.values(), default=0) / max(1, sum(unmeasured.values()))
 
         def size(tree: dict[int, Resident]) -> Size:
-            parts = (rss - known[pid].duplicate_bytes - doubt * unmeasured[pid] for pid, (rss, _) in tree.items())
-            resident = int(sum(max(0, part) for part in parts))
-            mapped = min(resident, sum(known[pid].mapped_bytes for pid in tree))
-            return Size(resident, mapped, sum(rss for rss, _ in tree.values()))
+            resident, mapped, whole = 0.0, 0, 0
+            for pid, (rss, _) in tree.items():
+                resident += max(0, rss - known[pid].duplicate_bytes - doubt * unmeasured[pid])
+                mapped += known[pid].mapped_bytes
+                whole += rss
+            return Size(int(resident), min(int(resident), mapped), whole)
 
         return [size(tree) if tree else None for tree in figures]
 

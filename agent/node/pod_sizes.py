@@ -23,6 +23,8 @@ class _Member:
     uid: str
     pid: int
     key: str
+    cgroup_hash: int
+    argv_hash: int = 0
     runtime: str = ""
     rss_bytes: int | None = None
 
@@ -35,6 +37,7 @@ class PodSizes:
         self._clock = clock
         self._table = ProcessTable(self._inspect)
         self._managed: frozenset[str] | None = None
+        self._pods: dict[str, list[_Member]] = {}
         self._rss: dict[str, int] = {}
         self._daemons: dict[str, str] = {}
         self._scans = 0
@@ -81,14 +84,14 @@ class PodSizes:
         return replace(workload, size=size, runtime=workload.runtime or self._daemons.get(workload.pod_uid, ""))
 
     def _scan(self) -> float:
-        self._table.refresh(self._clock())
+        if self._table.refresh(self._clock()):
+            self._pods = defaultdict(list)
+            for member in self._table.entries.values():
+                self._pods[member.uid].append(member)
+            self._daemons = {member.uid: member.runtime for member in self._table.entries.values() if member.runtime}
         self._scans += 1
-        pods = defaultdict(list)
-        for member in self._table.entries.values():
-            pods[member.uid].append(member)
-        managed = pods.keys() if self._managed is None else pods.keys() & self._managed
-        self._rss = {uid: rss for uid in managed if (rss := self._sum_rss(pods[uid])) is not None}
-        self._daemons = {member.uid: member.runtime for member in self._table.entries.values() if member.runtime}
+        managed = self._pods.keys() if self._managed is None else self._pods.keys() & self._managed
+        self._rss = {uid: rss for uid in managed if (rss := self._sum_rss(self._pods[uid])) is not None}
         return self._interval
 
     def _sum_rss(self, members: list[_Member]) -> int | None:
@@ -105,12 +108,14 @@ class PodSizes:
 
     def _inspect(self, pid: int, member: _Member | None) -> _Member | None:
         # From a container the path reads `/../../burstable/podUID/ID`, so the UID is all that can be matched.
-        uid = pod_uid((read(f"{self._proc_root}/{pid}/cgroup") or b"").decode("latin-1"))
-        if not uid:
-            return None
-        if not member or member.uid != uid:
-            member = _Member(sys.intern(uid), pid, process_key(pid, origin_of(pid)))
+        cgroup = read(f"{self._proc_root}/{pid}/cgroup") or b""
+        if not member or member.cgroup_hash != hash(cgroup):
+            if not (uid := pod_uid(cgroup.decode("latin-1"))):
+                return None
+            member = _Member(sys.intern(uid), pid, process_key(pid, origin_of(pid)), hash(cgroup))
         with suppress(*UNREADABLE):
-            runtime = runtime_of(argv_of(pid))
-            member.runtime = runtime if runtime in SHARED_DAEMONS else ""
+            argv = argv_of(pid)
+            if (argv_hash := hash(tuple(argv))) != member.argv_hash:
+                runtime = runtime_of(argv)
+                return replace(member, argv_hash=argv_hash, runtime=runtime if runtime in SHARED_DAEMONS else "")
         return member
