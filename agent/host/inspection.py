@@ -34,6 +34,8 @@ class ProcessInfo:
     @property
     def is_alive(self) -> bool:
         """One that cannot be read just now counts as alive."""
+        if self._has_slept():
+            return True
         try:
             now = origin_of(self.process.pid)
         except psutil.NoSuchProcess:
@@ -43,10 +45,14 @@ class ProcessInfo:
         return now.seconds_after_boot == self.origin.seconds_after_boot and not now.is_zombie
 
     def is_unchanged(self) -> bool:
-        """Most processes sleep, and one that has not run has not become a server. Its parent may have died, though."""
-        if self.argv or self.cpu_ns is None:
+        """Most processes sleep. All that can happen to those is that their parent dies, or their cgroup is changed."""
+        if not self._has_slept() or cpu_ns_of(self.origin.parent) is None:
             return False
-        return cpu_ns_of(self.process.pid) == self.cpu_ns and cpu_ns_of(self.origin.parent) is not None
+        return not self.workload or self.workload.cgroup == cgroup_of(psutil.PROCFS_PATH, self.process.pid)
+
+    def _has_slept(self) -> bool:
+        """Ever since it was read. An `exec` takes CPU time, and so does an exit."""
+        return self.cpu_ns is not None and cpu_ns_of(self.process.pid) == self.cpu_ns
 
     @property
     def workload(self) -> Workload | None:

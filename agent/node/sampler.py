@@ -2,18 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
-import psutil
-
 from agent.common.jobs import Clock
-from agent.common.quantity import KIB
 from agent.node.cgroups import Cgroups
 from agent.node.claims import OpenClaims
-from agent.node.files import ReadError, read
+from agent.node.files import ReadError
 from agent.node.fill import FillHistory
+from agent.node.glance import Glance
 from agent.node.gpu.gpus import Gpus
 from agent.node.host_memory import HostMemory, is_lxc_guest
 from agent.node.shared_cgroups import SharedCgroups
@@ -55,7 +52,7 @@ class Sampler:
         # In an LXC guest /proc/pressure is the host's, and the root of the cgroups is the guest's.
         is_guest = is_lxc_guest(proc_root)
         self._stall_path = f"{cgroups.root}/memory.pressure" if is_guest else f"{proc_root}/pressure/memory"
-        self._meminfo_path = f"{proc_root}/meminfo"
+        self.glance = Glance(proc_root).available_bytes
         self._cgroups = cgroups
         self._shared = SharedCgroups(cgroups)
         self._unmanaged = UnmanagedSizes(cgroups, clock)
@@ -73,14 +70,6 @@ class Sampler:
         """The last poll, with the GPUs' last readings. Any thread may ask."""
         polled = self._polled
         return with_gpu_limits(replace(polled, gpus=self._gpus.latest()), self._policy) if polled.limits else polled
-
-    def glance(self) -> int:
-        """The kernel's own figure of available memory, which only shows movement. 0 if it cannot be read."""
-        if not psutil.LINUX:
-            return psutil.virtual_memory().available
-        with suppress(ReadError, ValueError):
-            return int((read(self._meminfo_path) or b"").partition(b"MemAvailable:")[2].partition(b"k")[0]) * KIB
-        return 0
 
     def poll(self) -> Memory:
         """The kernel's figures alone. A GPU's reader calls for a step itself."""

@@ -26,5 +26,11 @@ def test_a_process_that_slept_through_scans_is_found_once_it_becomes_a_workload(
             until(lambda: psutil.Process(process.pid).cmdline()[:1] == [name])
             now += 120
             assert [tree.root.process.pid for tree in scanner.scan()] == [process.pid]
+            until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
+            now += 120
+            (tree,) = scanner.scan()
+            assert tree.root.is_alive
+            process.kill()
+            until(lambda: not tree.root.is_alive, "its exit to be seen before it is reaped")
         finally:
             process.kill()

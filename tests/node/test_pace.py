@@ -1,12 +1,15 @@
 """The pace of the loop, in virtual time. Critical begins at a tenth of 100 GiB."""
 
+import psutil
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.common.quantity import GIB, MIB
+from agent.node.glance import Glance
 from agent.node.pace import Pace
 from agent.policy.snapshot import HOST, Limit, Memory
 from agent.settings import Settings
+from tests.rig.waiting import until
 
 CRITICAL = 10 * GIB
 
@@ -40,3 +43,11 @@ def test_any_jump_is_seen_within_a_tenth_of_a_second(headroom_mib, at):
 def test_memory_that_stands_just_above_critical_costs_little():
     glances, polls = run(lambda _: CRITICAL + MIB, 10)
     assert (len(glances) <= 201, len(polls) <= 11) == (True, True)
+
+
+def test_a_glance_at_the_real_file_sees_it_change():
+    glance = Glance("/proc")
+    first = glance.available_bytes()
+    assert abs(first - psutil.virtual_memory().available) < psutil.virtual_memory().total / 10
+    held = []
+    until(lambda: held.append(b"x" * 2**18) or 0 < glance.available_bytes() != first, "the figure to move", 10)

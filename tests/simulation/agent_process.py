@@ -46,6 +46,7 @@ class AgentProcess:
             | replacements
             | {
                 "agent.common.jobs.threading": threads,
+                "agent.common.jobs._Wakeup": threads.Event,
                 **dict.fromkeys((f"agent.{module}.log" for module in modules), log),
                 **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._kernel),
                 "agent.common.jobs.random": random,
