@@ -9,7 +9,7 @@ from agent.doctor.finding import Finding, Verdict
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
 from agent.kube.history import ConfigMapStore
 from agent.kube.hold_pod import hold_pod
-from agent.kube.holds import owner_reference
+from agent.kube.holds import create_hold, owner_reference
 from agent.kube.options import Options
 from agent.policy.ledger import Block
 from agent.policy.workload import Workload
@@ -59,6 +59,7 @@ def _rights(options: Options, has_crd: bool, may_act: bool) -> list[Right]:
         rights += [("list", "pods", holds), ("watch", "pods", holds)]
     if may_act:
         rights += [("create", "pods/eviction", managed), ("create", "pods", holds), ("delete", "pods", holds)]
+        rights += [("list", "replicasets.apps", managed), ("get", "cronjobs.batch", managed)]
     return rights
 
 
@@ -86,7 +87,7 @@ def _check_hold(api: Api, options: Options) -> Iterator[Finding]:
     block = Block(id=victim.key, victim=victim, at=0, enforced_since=0)
     pod = hold_pod(block, None, {"matchLabels": {"app": victim.name}}, 0, owner, options)
     try:
-        api.request("POST", path("v1", "pods", namespace), pod, query={"dryRun": "All"})
+        create_hold(api, namespace, pod, dryRun="All")
     except ApiError as error:
         if error.is_outage:
             raise

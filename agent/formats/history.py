@@ -47,6 +47,9 @@ class Incident:
     reasons: list[str] = field(default_factory=list)  # for holding fire, in the order in which they came
     ended_at: float | None = None  # when the block lifted, or nothing called for an eviction any more
     back_at: float | None = None  # when the victim ran on this node again
+    ending: str = ""  # why its block lifted
+    not_in_force: str = ""  # why its block keeps nothing away, or kept nothing away when it lifted
+    job_failed: bool = False
     kernel_kills: int = 0  # of any process, managed or not
     kills: list[Kill] = field(default_factory=list)
 

@@ -48,6 +48,9 @@ class Journal:
         for eviction in step.state.ledger.history:
             if eviction.id in evicted:
                 self._incidents[eviction.id] = _evicted(eviction, step)
+        for change in changes:
+            if incident := self._incidents.get(change.eviction_id):
+                self._incidents[incident.id] = _changed(incident, change)
         self._follow_holding_fire(step)
         kept = bounded(self._incidents.values())
         self._incidents = {incident.id: self._followed_up(incident, step) for incident in kept}
@@ -85,13 +88,16 @@ class Journal:
 
     def _followed_up(self, incident: Incident, step: Step) -> Incident:
         now = step.snapshot.at
-        if incident.back_at is not None or step.snapshot.inventory.stale:
+        ledger = step.state.ledger
+        if step.snapshot.inventory.stale:
             return incident
-        if incident.ended_at is None:
-            ledger = step.state.ledger
-            goes_on = incident.id == self._holding or ledger.block(incident.id) or ledger.attempt(incident.id)
-            return incident if goes_on else self._followed_up(replace(incident, ended_at=now), step)
-        is_awaited = incident.kind == "evicted" and now - incident.ended_at < AWAITED_SECONDS
+        goes_on = incident.id == self._holding or ledger.block(incident.id) or ledger.attempt(incident.id)
+        if incident.ended_at is None and not goes_on:
+            incident = replace(incident, ended_at=now)
+        may_return = (
+            bool(incident.not_in_force) if incident.ended_at is None else now - incident.ended_at < AWAITED_SECONDS
+        )
+        is_awaited = incident.kind == "evicted" and incident.back_at is None and may_return
         if is_awaited and any(_is_return(workload, incident) for workload in step.snapshot.workloads):
             return replace(incident, back_at=now)
         return incident
@@ -136,6 +142,20 @@ def _evicted(eviction: Eviction, step: Step) -> Incident:
         growing=growing,
     )
     return _about(incident, eviction.victim)
+
+
+def _changed(incident: Incident, change: Change) -> Incident:
+    match change.kind:
+        case Kind.UNHELD:
+            return replace(incident, not_in_force=change.cause)
+        case Kind.BLOCKED:
+            return replace(incident, not_in_force="")
+        case Kind.JOB_FAILED:
+            return replace(incident, job_failed=True)
+        case Kind.LIFTED:
+            return replace(incident, ending=change.cause)
+        case _:
+            return incident
 
 
 def _about(incident: Incident, workload: Workload) -> Incident:

@@ -28,6 +28,7 @@ from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Eviction, Ledger
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Inventory
+from agent.report.blocks import why_not_in_force
 from agent.report.changes import Change
 
 REQUEST_SECONDS = 5.0
@@ -91,9 +92,10 @@ class KubeBackend:
         inventory = replace(inventory, stale=stale, notes=(*inventory.notes, *stray))
         if not self._policy.may_act:
             return inventory
-        evicted = self._keeper.evicted
-        ended, unwanted = tuple(sorted(evicted.ended)), tuple(evicted.unwanted)
-        return self._victims.add_to(replace(inventory, found=self._found(), ended=ended, unwanted=unwanted))
+        aftermaths, unwanted = self._keeper.aftermaths(), tuple(self._keeper.evicted.unwanted)
+        ended = tuple(aftermath.id for aftermath in aftermaths if aftermath.ending)
+        inventory = replace(inventory, found=self._found(), aftermaths=aftermaths, ended=ended, unwanted=unwanted)
+        return self._victims.add_to(inventory)
 
     def prepare_stop(self, attempt: Attempt, block: Block | None, is_needed: Callable[[], bool]) -> Stop:
         """The eviction has no deadline here: the kubelet keeps the grace period, and the rules keep the rest."""
@@ -114,7 +116,9 @@ class KubeBackend:
         self._keeper.follow(ledger)
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:
-        self._conditions.want(of_node(self._options.node_name, step, self._policy), step.state.ledger)
+        ledger = step.state.ledger
+        failures = {block.id: why_not_in_force(block, step.snapshot, self._policy) for block in ledger.blocks}
+        self._conditions.want(of_node(self._options.node_name, step, self._policy), ledger, failures)
         self._events.report(step, changes)
 
     def take_over(self, evictions: Sequence[Eviction]) -> None:

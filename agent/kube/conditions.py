@@ -25,6 +25,12 @@ from agent.kube.workloads import Workloads
 from agent.policy.ledger import Ledger
 
 
+class _Wanted(NamedTuple):
+    node: Condition
+    ledger: Ledger
+    failures: dict[str, str]  # by block: why it is not in force, or empty
+
+
 class _Target(NamedTuple):
     pod: Json
     condition: Condition
@@ -43,16 +49,16 @@ class Conditions:
         self._evicted = evicted
         self._options = options
         self._clock = clock
-        self._wanted: tuple[Condition, Ledger] | None = None
+        self._wanted: _Wanted | None = None
         self._written: dict[str, tuple[str, Json]] = {}  # until the watch shows it: the version before, and our write
-        self._writing: tuple[Condition, Ledger] | None = None
+        self._writing: _Wanted | None = None
         self._synced: object = None  # all that the last whole sync depended on
         self._services = ServiceConditions(api, workloads.services, self._is_outdated, options, clock)
         self.job = Job("conditions", self._sync)
 
-    def want(self, node: Condition, ledger: Ledger) -> None:
-        if self._wanted != (node, ledger):
-            self._wanted = (node, ledger)
+    def want(self, node: Condition, ledger: Ledger, failures: dict[str, str]) -> None:
+        if self._wanted != (wanted := _Wanted(node, ledger, failures)):
+            self._wanted = wanted
             self.job.wake()
 
     def _is_outdated(self) -> bool:
@@ -60,7 +66,7 @@ class Conditions:
 
     def _sync(self) -> float:
         self._writing = wanted = self._wanted
-        if not wanted or wanted[1].is_requesting:
+        if not wanted or wanted.ledger.is_requesting:
             return WHEN_WOKEN  # the eviction goes first
         holds = [pod for pod, _ in self._holds.on_node()]
         shown = (*self._workloads.pods.objects.values(), *holds, *self._workloads.services.all())
@@ -68,13 +74,13 @@ class Conditions:
         inputs = (wanted, self._evicted.replacements, versions)
         if inputs != self._synced:
             self._synced = None
-            self._write_all(*wanted)
+            self._write_all(wanted)
             self._synced = None if self._is_outdated() else inputs
         return self._options.memory_watchdog_interval
 
-    def _write_all(self, node: Condition, ledger: Ledger) -> None:
+    def _write_all(self, wanted: _Wanted) -> None:
         """It ends early if something else comes to be wanted."""
-        targets, idle_holds = self._targets(node, ledger)
+        targets, idle_holds = self._targets(*wanted)
         keys = {uid(target.pod) for target in targets}
         self._written = {key: write for key, write in self._written.items() if key in keys}
 
@@ -84,11 +90,13 @@ class Conditions:
         def write_services() -> None:
             shown = [target._replace(condition=parse(self._shown(target.pod))) for target in targets]
             # A lifted hold shows Evicted until it is deleted, so its going is a change too.
-            self._services.sync(_by_service([*shown, *idle_holds], services_in(ledger)))
+            self._services.sync(_by_service([*shown, *idle_holds], services_in(wanted.ledger)))
 
         for_each((write_pods, write_services), lambda write: write())
 
-    def _targets(self, node: Condition, ledger: Ledger) -> tuple[list[_Target], list[_Target]]:
+    def _targets(
+        self, node: Condition, ledger: Ledger, failures: dict[str, str]
+    ) -> tuple[list[_Target], list[_Target]]:
         """The pods and holds to write, and the holds that block nothing."""
         targets = [_Target(pod, node, service_of_pod(pod)) for pod in self._workloads.managed_pods() if is_running(pod)]
         # A hold shows Evicted only once the eviction was accepted, and every agent can read that.
@@ -99,7 +107,8 @@ class Conditions:
                 block = blocks.get(record.blocks[0].id)
                 service = service_of_workload(record.blocks[0].victim)
                 if block:
-                    evicted = of_block(self._options.node_name, block, self._evicted.replacements.get(block.id, ""))
+                    replacement = self._evicted.replacements.get(block.id, "")
+                    evicted = of_block(self._options.node_name, block, replacement, failures[block.id])
                     targets.insert(0, _Target(pod, evicted, service))
                 else:
                     idle_holds.append(_Target(pod, CALM, service))

@@ -1,4 +1,4 @@
-"""The controllers above a pod: what the workload is called, and which pods would replace it."""
+"""The controllers above a pod: what the workload is called, and whether it has changed."""
 
 import json
 from dataclasses import dataclass
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from agent.common.text import digest
 from agent.common.types import Json
 from agent.declared import stacks
-from agent.declared.pods import SERVICE_LABEL, controller_reference
+from agent.declared.pods import controller_reference
 from agent.declared.resources import containers
 from agent.kube.api import Api, path
-from agent.kube.objects import condition, is_terminating, service_of_workload, uid
+from agent.kube.objects import condition, is_terminating, uid
+from agent.policy.aftermath import Ending
 from agent.policy.workload import Workload
 
 # Those that have a selector and a pod template. Any other kind gives the workload its name, and no more.
@@ -48,18 +49,14 @@ def lineage(api: Api, pod: Json) -> Lineage:
     return found
 
 
-def selector(victim: Workload, controller: Json | None) -> Json | None:
-    """Selects the workload's pods. None if nothing would replace one, or no hold could keep the replacement away."""
-    if service := service_of_workload(victim):
-        return None if victim.group == service.multi_node_group else {"matchLabels": {SERVICE_LABEL: service.name}}
-    if is_pinned(controller):
-        return None
-    if labels := stacks.labels_of_group(victim.group):
-        return {"matchLabels": labels}
-    found: Json | None = controller and controller["spec"].get("selector")
-    if controller and found and controller.get("kind") == "ReplicationController":
-        return {"matchLabels": found}
-    return found or None
+def cron_job_path(victim: Workload, controller_path: str) -> str:
+    """Empty unless the victim is one run of a CronJob."""
+    is_run = victim.group.startswith("CronJob/") and controller_path.startswith("/apis/batch/v1/")
+    return path("batch/v1", "cronjobs", victim.namespace, victim.name) if is_run else ""
+
+
+def has_runs_to_come(controller: Json | None) -> bool:
+    return controller is not None and controller["kind"] == "CronJob" and not controller["spec"].get("suspend")
 
 
 def is_pinned(controller: Json | None) -> bool:
@@ -67,9 +64,10 @@ def is_pinned(controller: Json | None) -> bool:
     return bool(_pod_spec(controller).get("nodeName"))
 
 
-def is_finished_job(controller: Json | None) -> bool:
-    endings = ("Complete", "Failed", "FailureTarget")
-    return any(condition(controller or {}, ending).get("status") == "True" for ending in endings)
+def job_ending(controller: Json | None) -> Ending | None:
+    """None unless it is a Job that has finished."""
+    endings = {"Complete": Ending.JOB_COMPLETED, "Failed": Ending.JOB_FAILED, "FailureTarget": Ending.JOB_FAILED}
+    return next((endings[kind] for kind in endings if condition(controller or {}, kind).get("status") == "True"), None)
 
 
 def counts_evictions_as_failures(controller: Json | None) -> bool:
@@ -100,5 +98,6 @@ def _revision(service: Json | None, controller: Json | None, content: object) ->
 
 
 def _pod_spec(controller: Json | None) -> Json:
-    template = controller["spec"].get("template") if controller else None
-    return (template or {}).get("spec") or {}
+    spec = controller["spec"] if controller else {}
+    spec = spec["jobTemplate"]["spec"] if "jobTemplate" in spec else spec
+    return (spec.get("template") or {}).get("spec") or {}

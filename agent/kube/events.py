@@ -27,6 +27,7 @@ REASONS = {
     Kind.BLOCKED: "RespawnBlocked",
     Kind.UNHELD: "RespawnBlockFailed",
     Kind.LIFTED: "RespawnUnblocked",
+    Kind.JOB_FAILED: "EvictedJobFailed",
     Kind.OVERDUE: "EvictionOverdue",
 }
 MAX_WAITING = 500  # through a long outage, the oldest are dropped

@@ -10,7 +10,8 @@ from agent.common.types import Json
 from agent.kube import controllers, replacements
 from agent.kube.api import Api, ApiError
 from agent.kube.controllers import Lineage
-from agent.kube.holds import Holds
+from agent.kube.hold_selector import NoSelectorError, hold_selector
+from agent.kube.holds import Holds, refusal_of
 from agent.kube.objects import is_running, service_of_pod, uid
 from agent.kube.trial import first_refused
 from agent.kube.workloads import Workloads
@@ -47,7 +48,7 @@ def evict(
         read_at = clock()
         _try_the_plan(api, workloads, pod, attempt)
         if block:
-            hold = _place_hold(api, holds, block, attempt, service, lineage)
+            hold = _place_hold(api, holds, block, attempt, service, lineage, read_at)
         if clock() - read_at > POLICY_FRESH_SECONDS:
             _read_again(api, workloads, attempt.victim)
         if not is_still_needed():
@@ -105,27 +106,39 @@ def _read_lineage(api: Api, workloads: Workloads, pod: Json) -> Lineage | None:
 
 
 def _place_hold(
-    api: Api, holds: Holds, block: Block, attempt: Attempt, service: Json | None, lineage: Lineage | None
+    api: Api, holds: Holds, block: Block, attempt: Attempt, service: Json | None, lineage: Lineage | None, now: float
 ) -> Hold:
     """A hold that cannot be placed does not stop the eviction."""
     hold, controller = Hold(), None
     if lineage:
-        controller = lineage.controller
+        controller = _read_cron_job(api, attempt.victim, lineage) or lineage.controller
         hold = Hold(
             controller=lineage.path,
             revision=controllers.template_revision(service, controller),
             memory_revision=controllers.memory_revision(service, controller),
         )
-    if not (selector := controllers.selector(attempt.victim, controller)):
-        return hold
     try:
+        selector = hold_selector(api, attempt.victim, hold, controller, now)
         holds.place(api, replace(block, hold=hold), attempt, selector)
+    except NoSelectorError as error:
+        holds.failures[block.id] = str(error)
+        return hold
     except ApiError as error:
         if error.body.get("reason") == "AlreadyExists":
             raise _Stop(Result.CANCELLED, "it has a hold already, from another agent or an earlier try") from None
         log.warning("hold_refused", message=str(error))
+        holds.failures[block.id] = refusal_of(error)
         return hold
     return replace(hold, placed=True)
+
+
+def _read_cron_job(api: Api, victim: Workload, lineage: Lineage) -> Json | None:
+    where = controllers.cron_job_path(victim, lineage.path)
+    try:
+        return api.find(where) if where else None
+    except ApiError as error:
+        log.warning("controller_unreadable", message=str(error))
+        return None
 
 
 def _meaning(error: ApiError) -> Result:

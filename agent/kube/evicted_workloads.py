@@ -1,20 +1,28 @@
 """What has become of the workloads that were evicted: whether one was deleted or changed, or wants to come back."""
 
 from collections.abc import Set
+from typing import NamedTuple
 
 from agent.common.jobs import Clock
 from agent.common.types import Json
 from agent.kube import controllers, replacements
 from agent.kube.api import Api, path
-from agent.kube.objects import service_of_workload, uid
+from agent.kube.hold_selector import NoSelectorError, hold_selector
+from agent.kube.objects import is_terminating, service_of_workload, uid
 from agent.kube.options import Options
 from agent.kube.services import Services
-from agent.policy.ledger import Block, Eviction
+from agent.policy.aftermath import Ending
+from agent.policy.ledger import Block, Eviction, Release
 from agent.policy.outcome import Hold
 from agent.policy.workload import Workload
 
 # More than one, because a controller takes a moment to make the replacement.
 CHECKS_WITH_NOBODY_WAITING = 2
+
+
+class _Reading(NamedTuple):
+    ending: Ending | None
+    controller: Json | None  # the one whose pod template counts
 
 
 class EvictedWorkloads:
@@ -27,18 +35,22 @@ class EvictedWorkloads:
         self._clock = clock
         self._due: dict[str, float] = {}
         self._checks_with_nobody_waiting: dict[str, int] = {}
-        self.ended: frozenset[str] = frozenset()
+        self.ended: dict[str, Ending] = {}
+        self.failed_jobs: frozenset[str] = frozenset()
+        self.selectors: dict[str, Json | NoSelectorError] = {}  # for each one's hold
         self.replacements: dict[str, str] = {}  # what each waits for, in words
 
     @property
     def unwanted(self) -> list[str]:
         return [key for key, checks in self._checks_with_nobody_waiting.items() if checks >= CHECKS_WITH_NOBODY_WAITING]
 
-    def end(self, eviction_id: str) -> None:
-        self.ended |= {eviction_id}
+    def end(self, eviction_id: str, ending: Ending) -> None:
+        self.ended = {eviction_id: ending} | self.ended
 
     def keep_only(self, ids: Set[str]) -> None:
-        self.ended &= ids
+        self.failed_jobs &= ids
+        self.ended = {key: ending for key, ending in self.ended.items() if key in ids}
+        self.selectors = {key: selector for key, selector in self.selectors.items() if key in ids}
         self.replacements = {key: words for key, words in self.replacements.items() if key in ids}
         self._due = {key: at for key, at in self._due.items() if key in ids}
         self._checks_with_nobody_waiting = {
@@ -52,19 +64,47 @@ class EvictedWorkloads:
         is_blocked = isinstance(entry, Block)
         pause = self._options.memory_watchdog_interval if is_blocked else self._options.refresh_seconds
         self._due[entry.id] = self._clock() + pause
-        key = service_of_workload(entry.victim)
-        service = self._services.read(self._api, key) if key else None
-        controller = self._api.find(entry.hold.controller) if entry.hold.controller else None
-        is_gone = (key and not service) or controllers.is_finished_job(controller)
-        if is_gone or _has_changed(entry.hold, service, controller):
-            self.end(entry.id)
-        elif is_blocked:
-            selector = controllers.selector(entry.victim, controller)
-            pending = replacements.pending(self._api, entry.victim.namespace, selector) if selector else []
-            self.replacements = self.replacements | {entry.id: replacements.explain(pending)}
-            is_wanted = selector and self._is_anyone_waiting(entry.victim, pending)
+        ending, controller = self._read(entry)
+        if ending:
+            self.end(entry.id, ending)
+        elif isinstance(entry, Block):
+            is_wanted = self._check_replacement(entry, controller)
             checks = 0 if is_wanted else self._checks_with_nobody_waiting.get(entry.id, 0) + 1
             self._checks_with_nobody_waiting = self._checks_with_nobody_waiting | {entry.id: checks}
+
+    def read_selector(self, release: Release) -> Json:
+        """Raises NoSelectorError."""
+        victim, hold = release.victim, release.hold
+        controller = self._api.find(hold.controller) if hold.controller and not service_of_workload(victim) else None
+        return hold_selector(self._api, victim, hold, controller, self._clock())
+
+    def _read(self, entry: Block | Eviction) -> _Reading:
+        victim, hold = entry.victim, entry.hold
+        key = service_of_workload(victim)
+        service = self._services.read(self._api, key) if key else None
+        controller = self._api.find(hold.controller) if hold.controller else None
+        job_ending = controllers.job_ending(controller)
+        if job_ending == Ending.JOB_FAILED:
+            self.failed_jobs |= {entry.id}
+        if cron_job_path := controllers.cron_job_path(victim, hold.controller):
+            return _of_cron_job(hold, self._api.find(cron_job_path), controller)
+        if key and _is_gone(service):
+            return _Reading(Ending.DELETED, controller)
+        if not job_ending and _has_changed(hold, service, controller):
+            return _Reading(Ending.DELETED if not key and _is_gone(controller) else Ending.CHANGED, controller)
+        return _Reading(job_ending, controller)
+
+    def _check_replacement(self, block: Block, controller: Json | None) -> bool:
+        """Whether the workload wants to come back."""
+        try:
+            selector = hold_selector(self._api, block.victim, block.hold, controller, self._clock())
+        except NoSelectorError as error:
+            self.selectors[block.id] = error.with_traceback(None)
+            return False
+        self.selectors[block.id] = selector
+        pending = replacements.pending(self._api, block.victim.namespace, selector)
+        self.replacements = self.replacements | {block.id: replacements.explain(pending)}
+        return controllers.has_runs_to_come(controller) or self._is_anyone_waiting(block.victim, pending)
 
     def _is_anyone_waiting(self, victim: Workload, pending: list[Json]) -> bool:
         """Some controllers make no replacement until the victim has gone."""
@@ -72,6 +112,18 @@ class EvictedWorkloads:
             return True
         pod = self._api.find(path("v1", "pods", victim.namespace, victim.instance))
         return pod is not None and uid(pod) == victim.key
+
+
+def _of_cron_job(hold: Hold, cron_job: Json | None, job: Json | None) -> _Reading:
+    """The block outlasts the run. Its revision is the Job's if the CronJob was not read at the eviction."""
+    if _is_gone(cron_job):
+        return _Reading(Ending.DELETED, cron_job)
+    has_changed = _has_changed(hold, None, cron_job) and _has_changed(hold, None, job)
+    return _Reading(Ending.CHANGED if has_changed else None, cron_job)
+
+
+def _is_gone(resource: Json | None) -> bool:
+    return not resource or is_terminating(resource)
 
 
 def _has_changed(hold: Hold, service: Json | None, controller: Json | None) -> bool:

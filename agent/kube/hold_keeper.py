@@ -1,20 +1,23 @@
-"""Makes this node's hold pods match the ledger: one for each block, and none for a release."""
+"""Makes this node's hold pods match the ledger: one for each blocked workload, and none for a release."""
+
+from contextlib import suppress
 
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.common.types import Json
-from agent.kube import controllers, replacements
-from agent.kube.api import Api, for_each
+from agent.kube import replacements
+from agent.kube.api import Api, ApiError, for_each
 from agent.kube.evicted_workloads import EvictedWorkloads
 from agent.kube.hold_pod import selector_of
+from agent.kube.hold_selector import NoSelectorError
 from agent.kube.holds import Holds
-from agent.kube.objects import service_of_workload
 from agent.kube.options import Options
 from agent.kube.services import Services
+from agent.policy.aftermath import Aftermath, Ending
 from agent.policy.ledger import Block, Eviction, Ledger, Release
 
 
 class HoldKeeper:
-    """It decides nothing. What it learns on the way goes to the loop through `evicted`."""
+    """It decides nothing. What it learns on the way goes to the loop through `evicted` and `aftermaths`."""
 
     def __init__(self, api: Api, holds: Holds, services: Services, options: Options, clock: Clock) -> None:
         self._api = api
@@ -22,27 +25,37 @@ class HoldKeeper:
         self._options = options
         self._ledger = Ledger()
         self._needs_wake: dict[str, bool] = {}  # by release: whether its replacement has still to be woken
+        self._former_selectors: dict[str, Json] = {}  # by block, until the pods that it no longer covers are woken
         self.evicted = EvictedWorkloads(api, services, options, clock)
         self.job = Job("hold keeper", self._keep)
+        holds.on_departure = self.job.wake
 
     def follow(self, ledger: Ledger) -> None:
         before, self._ledger = self._ledger, ledger
         if before.entries != ledger.entries:
             self.job.wake()
 
+    def aftermaths(self) -> tuple[Aftermath, ...]:
+        ended, unheld, failed = self.evicted.ended, self._holds.failures.copy(), self.evicted.failed_jobs
+        ids = sorted({*ended, *unheld, *failed})
+        return tuple(Aftermath(key, ended.get(key), unheld.get(key, ""), key in failed) for key in ids)
+
     def _keep(self) -> float:
         ledger, pods = self._ledger, self._holds.by_block()
         if ledger.is_requesting:
             return 0.1  # the eviction goes first
         self.evicted.keep_only({eviction.id for eviction in ledger.history})
+        self._holds.keep_only({entry.id for entry in ledger.entries} | pods.keys())
+        self._former_selectors = {key: former for key, former in self._former_selectors.items() if ledger.block(key)}
         self._needs_wake = {
             release.id: self._needs_wake.get(release.id, release.hold.placed) or release.id in pods
             for release in ledger.releases
         }
+        self._end_earlier_blocks(ledger, pods)
 
         def tend(entry: Release | Eviction) -> None:
             if isinstance(entry, Release):
-                self._release(entry, pods.get(entry.id, []))
+                self._release(entry, ledger, pods)
             else:
                 self._maintain(entry, ledger, pods.get(entry.id, []))
 
@@ -51,14 +64,26 @@ class HoldKeeper:
         for_each(entries, tend)
         return min(self._options.memory_watchdog_interval, self._options.hold_ttl / 4) if entries else WHEN_WOKEN
 
-    def _release(self, release: Release, pods: list[Json]) -> None:
+    def _end_earlier_blocks(self, ledger: Ledger, pods: dict[str, list[Json]]) -> None:
+        """A workload's latest block takes the place of the others, unless that would leave it without a hold."""
+        blocks = sorted(ledger.blocks_in_force, key=lambda block: (block.at, block.id))
+        latest = {block.victim.group: block.id for block in blocks}
+        for block in blocks:
+            successor = latest[block.victim.group]
+            if successor != block.id and (successor in pods or not (block.id in pods or ledger.attempt(block.id))):
+                self.evicted.end(block.id, Ending.EVICTED_AGAIN)
+
+    def _release(self, release: Release, ledger: Ledger, pods: dict[str, list[Json]]) -> None:
         if not self._needs_wake[release.id]:
             return
-        self._holds.remove(release.id, pods)
+        own = pods.get(release.id, [])
+        self._holds.remove(own)
         # A hold that the watch has yet to show would turn the woken replacement away.
-        self._holds.remove(release.id, self._holds.read(release))
-        if selector := self._selector(release, pods):
-            replacements.wake(self._api, release.victim.namespace, selector)
+        self._holds.remove(self._holds.read(release))
+        if not any(block.victim.group == release.victim.group and block.id in pods for block in ledger.blocks):
+            with suppress(NoSelectorError):
+                selector = self._holds.last_selector(release.id, own) or self.evicted.read_selector(release)
+                replacements.wake(self._api, release.victim.namespace, selector)
         self._needs_wake[release.id] = False
 
     def _maintain(self, eviction: Eviction, ledger: Ledger, pods: list[Json]) -> None:
@@ -70,18 +95,27 @@ class HoldKeeper:
                 self._hold(block, ledger, pods or self._holds.read(block))
 
     def _hold(self, block: Block, ledger: Ledger, pods: list[Json]) -> None:
-        attempt = ledger.attempt(block.id)
-        if not pods and block.hold.placed:
-            self.evicted.end(block.id)  # we never delete the last hold of a live block, so a user did
-        elif selector := self._selector(block, pods):
-            if pods:
-                self._holds.renew(block, attempt, selector, pods)
-            else:
-                self._holds.place(self._api, block, attempt, selector)
+        if not pods and block.hold.placed and (ending := self._holds.ending_of(block.id)):
+            self.evicted.end(block.id, ending)
+            return
+        wanted = self.evicted.selectors.get(block.id) or self._holds.last_selector(block.id, pods)
+        for pod in pods:
+            if (former := selector_of(pod)) and former != wanted:
+                self._former_selectors.setdefault(block.id, former)
+        if isinstance(wanted, NoSelectorError):
+            self._holds.failures[block.id] = str(wanted)
+            self._holds.remove(pods)
+            self._wake_others(block, None)
+        elif wanted:
+            self._holds.keep(block, ledger.attempt(block.id), wanted, pods)
+            self._wake_others(block, wanted)
 
-    def _selector(self, entry: Block | Release, pods: list[Json]) -> Json | None:
-        if pods:
-            return selector_of(pods[0])
-        service = service_of_workload(entry.victim)
-        controller = self._api.find(entry.hold.controller) if entry.hold.controller and not service else None
-        return controllers.selector(entry.victim, controller)
+    def _wake_others(self, block: Block, selector: Json | None) -> None:
+        """Those that the block's former selector kept away, and its present one does not."""
+        if former := self._former_selectors.get(block.id):
+            try:
+                replacements.wake(self._api, block.victim.namespace, former, but=selector)
+            except ApiError as error:
+                if error.status not in (403, 422):  # the agent may evict only managed pods
+                    raise
+            del self._former_selectors[block.id]

@@ -8,7 +8,7 @@ from agent.common.text import digest
 from agent.common.types import Json
 from agent.declared.pods import HOLD_LABEL, PREFIX, labels
 from agent.formats.hold import decode_hold, encode_hold
-from agent.kube.objects import is_terminating
+from agent.kube.objects import condition, has_finished, is_terminating
 from agent.kube.options import Options
 from agent.policy.ledger import Attempt, Block, Ledger
 
@@ -24,6 +24,9 @@ AUTOSCALER_ANNOTATIONS = {
 TOPOLOGY_KEY = "kubernetes.io/hostname"
 PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 NOBODY = 65532
+# Explicit zeros meet a quota, and keep a LimitRange's defaults off. A limit of zero means none, except for storage.
+NO_REQUESTS = {"cpu": "0", "memory": "0", "ephemeral-storage": "0"}
+NO_LIMITS = {"cpu": "0", "memory": "0"}
 
 
 def hold_pod(
@@ -38,6 +41,7 @@ def hold_pod(
         "image": options.hold_image or PAUSE_IMAGE,
         "imagePullPolicy": "IfNotPresent",
         "command": ["sleep", str(2**31 - 1)] if options.hold_image else None,
+        "resources": {"requests": NO_REQUESTS, "limits": NO_LIMITS},
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,
@@ -99,6 +103,11 @@ def record_of(hold: Json) -> Ledger | None:
 def block_of(hold: Json) -> Block | None:
     record = record_of(hold)
     return record.blocks[0] if record else None
+
+
+def was_disrupted(hold: Json) -> bool:
+    """Whether a drain, the scheduler or the kubelet ended it. A plain delete leaves neither mark."""
+    return has_finished(hold) or condition(hold, "DisruptionTarget").get("status") == "True"
 
 
 def generation_of(hold: Json) -> int:

@@ -1,16 +1,30 @@
 """This node's hold pods: finding, placing, renewing and removing them."""
 
+import re
 from collections import defaultdict
+from collections.abc import Callable, Set
 
 from agent.common.backoff import backoff_seconds
 from agent.common.jobs import Clock
 from agent.common.text import digest
 from agent.common.types import Json
+from agent.declared.pods import HOLD_LABEL, labels
 from agent.kube.api import Api, ApiError, path
-from agent.kube.hold_pod import WORKLOAD_LABEL, block_of, generation_of, hold_pod, is_hold, record_of
-from agent.kube.objects import has_finished, parse_time, pod_path, uid
+from agent.kube.hold_pod import (
+    NO_REQUESTS,
+    WORKLOAD_LABEL,
+    block_of,
+    generation_of,
+    hold_pod,
+    is_hold,
+    record_of,
+    selector_of,
+    was_disrupted,
+)
+from agent.kube.objects import has_finished, is_terminating, parse_time, pod_path, uid
 from agent.kube.options import Options
 from agent.kube.watch_cache import WatchCache
+from agent.policy.aftermath import Ending
 from agent.policy.ledger import Attempt, Block, Ledger, Release
 
 
@@ -19,6 +33,25 @@ def owner_reference(api: Api, options: Options) -> Json | None:
     found = api.find(path("v1", "configmaps", options.hold_namespace, name))
     # `kubectl drain` refuses a pod that has no controller.
     return found and {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid(found), "controller": True}
+
+
+def create_hold(api: Api, namespace: str, pod: Json, **query: str) -> Json:
+    """A LimitRange with a minimum or a ratio refuses zeros. The hold then asks for the minimum, or for the defaults."""
+    where = path("v1", "pods", namespace)
+    try:
+        return api.request("POST", where, pod, query=query)
+    except ApiError as error:
+        minima = dict(re.findall(r"minimum (\S+) usage per \w+ is (\w+(?:\.\w+)?)", str(error)))
+        has_ratio = "limit to request ratio" in str(error)
+        if not (minima or has_ratio):
+            raise
+    resources = {} if has_ratio else {"requests": NO_REQUESTS | minima}
+    container = pod["spec"]["containers"][0] | {"resources": resources}
+    return api.request("POST", where, pod | {"spec": pod["spec"] | {"containers": [container]}}, query=query)
+
+
+def refusal_of(error: ApiError) -> str:
+    return f"its hold cannot be placed: {error.body.get('message') or error}"
 
 
 class Holds:
@@ -30,7 +63,11 @@ class Holds:
         self._collection = path("v1", "pods", options.hold_namespace)
         self._owner: Json | None = None
         self._records: dict[str, Ledger | None] = {}
-        self._made_at: dict[str, tuple[str, float]] = {}  # by block: the newest hold's UID, and when we made it
+        self._made: dict[str, tuple[int, float]] = {}  # by block: the generation that we made last, and when
+        self._departed: dict[str, Json] = {}  # by block: the last sight of its latest hold that has gone
+        self.failures: dict[str, str] = {}  # by block: why no hold keeps its workload away
+        self.on_departure: Callable[[], None] = lambda: None
+        cache.on_event = self._note_departure
 
     def on_node(self) -> list[tuple[Json, Ledger | None]]:
         """Only those in our own namespace count: anyone can label a pod in theirs."""
@@ -67,30 +104,69 @@ class Holds:
 
     def place(self, api: Api, block: Block, attempt: Attempt | None, selector: Json, generation: int = 0) -> None:
         pod = hold_pod(block, attempt, selector, generation, self._owner, self._options)
-        self._made_at[block.id] = (uid(api.request("POST", self._collection, pod)), self._clock())
+        create_hold(api, self._options.hold_namespace, pod)
+        self._made[block.id] = (generation, self._clock())
+        self.failures.pop(block.id, None)
 
-    def renew(self, block: Block, attempt: Attempt | None, selector: Json, pods: list[Json]) -> None:
-        """The next hold is there before the old one goes."""
-        *older, newest = sorted(pods, key=generation_of)
-        made, made_at = self._made_at.get(block.id, ("", 0.0))
-        age = self._clock() - (made_at if made == uid(newest) else parse_time(newest["metadata"]["creationTimestamp"]))
-        life = newest["spec"].get("activeDeadlineSeconds", self._options.hold_ttl) / 2
-        if has_finished(newest):  # it blocks nothing; but a kubelet that turned it away may do so again
-            life = backoff_seconds(generation_of(newest) + 1, 1) if made == uid(newest) else 0
-        if abs(age) >= life:
-            try:
-                self.place(self._api, block, attempt, selector, generation_of(newest) + 1)
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-            older.append(newest)
-        self._delete(older)
+    def keep(self, block: Block, attempt: Attempt | None, selector: Json, pods: list[Json]) -> None:
+        """Leaves the block with one hold that has this selector. The next hold is there before the old one goes."""
+        pods = sorted(pods, key=generation_of)
+        if pods and has_finished(pods[-1]):
+            reason = pods[-1]["status"].get("reason") or "it has exited"
+            self.failures.setdefault(block.id, f"its hold has ended: {reason}")
+        elif pods:
+            self.failures.pop(block.id, None)
+        if pods and not self._is_due(block, selector, pods[-1]):
+            self.remove(pods[:-1])
+            return
+        last = pods[-1] if pods else self._departed.get(block.id)
+        try:
+            self.place(self._api, block, attempt, selector, generation_of(last) + 1 if last else 0)
+        except ApiError as error:
+            if error.body.get("reason") != "AlreadyExists":
+                if all(map(has_finished, pods)):
+                    self.failures[block.id] = refusal_of(error)
+                raise
+        self.remove(pods)
 
-    def remove(self, block_id: str, pods: list[Json]) -> None:
-        self._delete(pods)
-        self._made_at.pop(block_id, None)
-
-    def _delete(self, pods: list[Json]) -> None:
+    def remove(self, pods: list[Json]) -> None:
         for pod in pods:
             self._api.delete(pod_path(pod), uid(pod))
             self._cache.correct(pod, None)  # or a hung watch would have it lifted again at every turn
+
+    def ending_of(self, block_id: str) -> Ending | None:
+        """For a block whose hold has gone. None if no user deleted it, so that the block needs another."""
+        if block_id in self.failures:
+            return None
+        last, (made, _) = self._departed.get(block_id), self._made.get(block_id, (0, 0.0))
+        if not last or generation_of(last) < made:
+            return Ending.HOLD_GONE
+        return None if was_disrupted(last) else Ending.UNBLOCKED
+
+    def last_selector(self, block_id: str, pods: list[Json]) -> Json | None:
+        last = max(pods, key=generation_of) if pods else self._departed.get(block_id)
+        return selector_of(last) if last else None
+
+    def keep_only(self, ids: Set[str]) -> None:
+        """In place, since the evictor and the watch write to these too."""
+        for by_block in (self._made, self._departed, self.failures):
+            for key in set(by_block) - ids:
+                del by_block[key]
+
+    def _is_due(self, block: Block, selector: Json, newest: Json) -> bool:
+        made, made_at = self._made.get(block.id, (None, 0.0))
+        is_ours = made == generation_of(newest)
+        age = abs(self._clock() - (made_at if is_ours else parse_time(newest["metadata"]["creationTimestamp"])))
+        if has_finished(newest):  # it blocks nothing; but a kubelet that turned it away may do so again
+            return not is_ours or age >= backoff_seconds(generation_of(newest) + 1, 1)
+        life: float = newest["spec"].get("activeDeadlineSeconds", self._options.hold_ttl) / 2
+        return age >= life or selector_of(newest) != selector
+
+    def _note_departure(self, event: Json) -> None:
+        pod: Json = event["object"]
+        is_ours = HOLD_LABEL in labels(pod) and pod["metadata"]["namespace"] == self._options.hold_namespace
+        if is_ours and (event["type"] == "DELETED" or is_terminating(pod)) and (block := block_of(pod)):
+            if generation_of(pod) >= generation_of(self._departed.get(block.id, pod)):
+                self._departed[block.id] = pod
+            self._cache.correct(self._cache.objects.get(uid(pod), pod), None)  # the woken keeper must not find it
+            self.on_departure()

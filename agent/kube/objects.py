@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from agent.common.types import Json
-from agent.declared.pods import service_name
+from agent.declared.pods import labels, service_name
+from agent.declared.selectors import Term
 from agent.kube.api import SERVICES_VERSION, path
 from agent.policy.ledger import Ledger
 from agent.policy.workload import Workload
@@ -16,6 +17,7 @@ _OPERATORS = {
     "Exists": "{key}",
     "DoesNotExist": "!{key}",
 }
+_TERM_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "", "DoesNotExist": "!"}
 
 
 class ServiceKey(NamedTuple):
@@ -87,6 +89,13 @@ def selector_text(selector: Json) -> str:
     for term in selector.get("matchExpressions") or ():
         terms.append(_OPERATORS[term["operator"]].format(key=term["key"], values=",".join(term.get("values") or ())))
     return ",".join(terms)
+
+
+def selects(selector: Json, pod: Json) -> bool:
+    terms = [Term(key, "=", (value,)) for key, value in (selector.get("matchLabels") or {}).items()]
+    for term in selector.get("matchExpressions") or ():
+        terms.append(Term(term["key"], _TERM_OPERATORS[term["operator"]], tuple(term.get("values") or ())))
+    return all(term.holds(labels(pod)) for term in terms)
 
 
 def on_node(name: str) -> str:

@@ -2,8 +2,8 @@
 
 from agent.common.types import Json
 from agent.declared.pods import controller_reference
-from agent.kube.api import Api, ApiError, path
-from agent.kube.objects import condition, is_terminating, on_node, phase, pod_path, selector_text, uid
+from agent.kube.api import Api, ApiError, for_each, path
+from agent.kube.objects import condition, is_terminating, on_node, phase, pod_path, selector_text, selects, uid
 
 # These make a new pod at no cost. A Job would count the loss as a failure.
 _RECREATE_FREELY = (
@@ -14,12 +14,26 @@ _RECREATE_FREELY = (
     ("ray.io", "RayCluster"),
 )
 MAX_VERDICT_LENGTH = 400
+MAX_VALUES_IN_A_QUERY = 32  # a proxy may refuse a long URL
 
 
 def pending(api: Api, namespace: str, selector: Json) -> list[Json]:
     """From the server's cache, which leaves out the replicas that run, of which there may be thousands."""
-    query = {"labelSelector": selector_text(selector), "fieldSelector": "status.phase=Pending", "resourceVersion": "0"}
-    return [pod for pod in api.items(path("v1", "pods", namespace), **query) if not is_terminating(pod)]
+    pods = _selected(api, namespace, selector, fieldSelector="status.phase=Pending", resourceVersion="0")
+    return [pod for pod in pods if not is_terminating(pod)]
+
+
+def _selected(api: Api, namespace: str, selector: Json, **query: str) -> list[Json]:
+    """Of a long list of values, the server is asked only that the label is there."""
+    terms = [
+        {"key": term["key"], "operator": "Exists"}
+        if term["operator"] == "In" and len(term["values"]) > MAX_VALUES_IN_A_QUERY
+        else term
+        for term in selector.get("matchExpressions") or ()
+    ]
+    text = selector_text(selector | {"matchExpressions": terms})
+    pods = api.items(path("v1", "pods", namespace), labelSelector=text, **query)
+    return [pod for pod in pods if selects(selector, pod)]
 
 
 def explain(pods: list[Json]) -> str:
@@ -50,13 +64,15 @@ def evict(api: Api, pod: Json, options: Json) -> None:
     api.request("POST", pod_path(pod, "eviction"), body)
 
 
-def wake(api: Api, namespace: str, selector: Json) -> None:
+def wake(api: Api, namespace: str, selector: Json, but: Json | None = None) -> None:
     """The scheduler does not retry them for five minutes after a hold goes (Kubernetes issue 134393)."""
-    query = {"labelSelector": selector_text(selector), "fieldSelector": on_node("")}
-    for pod in api.items(path("v1", "pods", namespace), **query):
+
+    def is_waiting(pod: Json) -> bool:
         verdict = scheduler_verdict(pod)
-        if not verdict or "affinity" in verdict:
-            renew(api, pod)
+        return (not verdict or "affinity" in verdict) and not (but and selects(but, pod))
+
+    pods = _selected(api, namespace, selector, fieldSelector=on_node(""))
+    for_each(filter(is_waiting, pods), lambda pod: renew(api, pod))
 
 
 def renew(api: Api, pod: Json) -> bool:

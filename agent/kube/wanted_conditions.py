@@ -40,13 +40,12 @@ def of_node(node: str, step: Step, policy: Policy) -> Condition:
     return Condition(str(pressure.level > Level.NORMAL), pressure.level.title, message)
 
 
-def of_block(node: str, block: Block, replacement: str) -> Condition:
+def of_block(node: str, block: Block, replacement: str, why_not_in_force: str) -> Condition:
     """`replacement` says what the pod that would take the victim's place waits for, if there is one."""
     gpu = explain_gpu(block.limit)
     cause = f" to make room for {block.room_for}{gpu}" if block.room_for else f" to free memory{gpu}" if gpu else ""
-    message = (
-        f"Pod {block.victim.instance} was evicted from node {node}{cause}; its block waits for {explain_wait(block)}"
-    )
+    state = f"is not in force: {why_not_in_force}" if why_not_in_force else f"waits for {explain_wait(block)}"
+    message = f"Pod {block.victim.instance} was evicted from node {node}{cause}; its block {state}"
     return Condition("True", "Evicted", f"{message}. {replacement}" if replacement else message)
 
 

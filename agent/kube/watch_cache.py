@@ -39,6 +39,7 @@ class WatchCache:
         self._lock = threading.Lock()
         self.objects: dict[str, Json] = {}  # replaced and never changed, so that any thread may read it
         self.failure = ""
+        self.on_event: Callable[[Json], None] = lambda _: None  # called before `objects` shows the event
         self.job = Job(f"watch of {name}", self._follow)
 
     def load(self) -> None:
@@ -74,6 +75,7 @@ class WatchCache:
                 resource = event["object"]
                 self._version = resource["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
+                    self.on_event(event)
                     with self._lock:
                         self._store(uid(resource), None if event["type"] == "DELETED" else resource)
         except ApiError as error:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 
+from agent.policy.aftermath import Aftermath
 from agent.policy.gpu import Gpu
 from agent.policy.ledger import Ledger
 from agent.policy.workload import Workload
@@ -120,6 +121,7 @@ class Inventory:
     unmanaged: tuple[UnmanagedPod, ...] = ()  # once sampled, only the largest
     claims: tuple[Claim, ...] = ()  # of workloads that do not run yet; once sampled, of those that do as well
     found: Ledger = field(default_factory=Ledger)  # the evictions that this node's holds and pods bear witness to
+    aftermaths: tuple[Aftermath, ...] = ()
     # The rest are ids in the ledger.
     ended: tuple[str, ...] = ()  # its workload was deleted or changed, or a user lifted its block
     unwanted: tuple[str, ...] = ()  # no replacement is waiting

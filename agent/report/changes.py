@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from agent.common.quantity import format_bytes, format_seconds
 from agent.policy.attempts import OVERDUE_SECONDS
-from agent.policy.config import Mode, Policy
+from agent.policy.config import Policy
 from agent.policy.decide import Decision, Step
 from agent.policy.ledger import Stage
 from agent.policy.outcome import Result
@@ -14,6 +14,7 @@ from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.snapshot import HOST
 from agent.policy.usage import grower, held_bytes
 from agent.policy.workload import Workload
+from agent.report.blocks import ENDINGS, aftermath_of, ending_of, why_not_in_force
 from agent.report.debts import explain_debt
 from agent.report.explain import SKIPS, TRIGGERS, explain_for, explain_growth, explain_level, explain_wait
 from agent.report.health import absent_victims, notes, problems
@@ -31,6 +32,7 @@ class Kind(StrEnum):
     UNHELD = "hold_failed"
     RESPAWN_STOPPED = "respawn_stopped"
     LIFTED = "block_lifted"
+    JOB_FAILED = "job_failed"
     NOT_BACK = "victim_not_back"
     PROBLEM = "problem"
     NOTE = "note"
@@ -44,6 +46,7 @@ class Change:
     workload: Workload | None = None
     skip: Skip | None = None
     eviction_id: str = ""
+    cause: str = ""  # why a block is not in force, or the `Ending` of one that is lifted
 
 
 def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
@@ -53,7 +56,8 @@ def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
         *_answers(step),
         *_evictions(step, policy),
         *_deadlines(step),
-        *_blocks(step),
+        *_failed_jobs(previous, step),
+        *_blocks(previous, step, policy),
         *_decision(previous, step),
     ]
 
@@ -109,9 +113,6 @@ def _evictions(step: Step, policy: Policy) -> Iterator[Change]:
         if growing := grower((victim, *step.snapshot.workloads), eviction.limit or HOST):
             message += f"; {explain_growth(*growing)}"
         yield Change(Kind.EVICTED, message, victim, eviction_id=eviction.id)
-        block = step.state.ledger.block(eviction.id)
-        if block and not block.hold.placed and policy.mode == Mode.KUBERNETES:
-            yield Change(Kind.UNHELD, f"no hold could be placed yet, so {victim.title} may come straight back", victim)
 
 
 def _deadlines(step: Step) -> Iterator[Change]:
@@ -136,19 +137,32 @@ def _took_place(eviction_id: str, step: Step) -> bool:
     return any(eviction.id == eviction_id for eviction in step.state.ledger.history)
 
 
-def _blocks(step: Step) -> Iterator[Change]:
+def _failed_jobs(previous: Step | None, step: Step) -> Iterator[Change]:
+    for eviction in step.state.ledger.history:
+        was_known = previous and aftermath_of(eviction.id, previous.snapshot).has_job_failed
+        if aftermath_of(eviction.id, step.snapshot).has_job_failed and not was_known:
+            message = f"the Job of {_named(eviction.victim)} has failed since its eviction, and is not tried again"
+            yield Change(Kind.JOB_FAILED, message, eviction.victim, eviction_id=eviction.id)
+
+
+def _blocks(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:
     before = {block.id: block for block in step.before.ledger.blocks_in_force}
     for block in step.state.ledger.blocks_in_force:
         earlier = before.pop(block.id, None)
+        failure = why_not_in_force(block, step.snapshot, policy)
+        earlier_failure = why_not_in_force(earlier, previous.snapshot, policy) if earlier and previous else ""
         waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM, Wait.EXPECTED, Wait.GPU_LIMIT)
-        if not earlier or (waits_to_fit and earlier.waiting_for != block.waiting_for):
+        is_news = not earlier or earlier_failure or (waits_to_fit and earlier.waiting_for != block.waiting_for)
+        if failure and failure != earlier_failure:
+            message = f"the block of {block.victim.title} is not in force: {failure}"
+            yield Change(Kind.UNHELD, message, block.victim, eviction_id=block.id, cause=failure)
+        elif not failure and is_news:
             message = f"{block.victim.title} is kept away, waiting for {explain_wait(block)}"
             yield Change(Kind.BLOCKED, message, block.victim, eviction_id=block.id)
     for block in before.values():
-        by_hand = block.id in step.snapshot.inventory.ended
-        why = "it was changed, deleted or unblocked by hand" if by_hand else "memory has recovered"
-        message = f"the block of {block.victim.title} is lifted: {why}"
-        yield Change(Kind.LIFTED, message, block.victim, eviction_id=block.id)
+        ending = ending_of(block.id, step.snapshot)
+        message = f"the block of {block.victim.title} is lifted" + (f": {ENDINGS[ending]}" if ending else "")
+        yield Change(Kind.LIFTED, message, block.victim, eviction_id=block.id, cause=ending or "")
 
 
 def _decision(previous: Step | None, step: Step) -> Iterator[Change]:

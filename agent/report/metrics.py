@@ -19,6 +19,7 @@ from agent.policy.share import share_of
 from agent.policy.snapshot import HOST, gpu_limit_name
 from agent.policy.usage import exceeds_gpu_limit
 from agent.policy.workload import Workload
+from agent.report.blocks import why_not_in_force
 from agent.report.changes import Change, Kind
 from agent.report.health import overdue, unstoppable
 
@@ -154,8 +155,12 @@ def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
 
 def _workloads(step: Step, policy: Policy) -> Iterator[Metric]:
     snapshot, workloads = step.snapshot, step.snapshot.workloads
-    blocks = [(block.victim, snapshot.at - block.at) for block in step.state.ledger.blocks]
-    yield _by_workload("respawn_blocked_seconds", "How long the workload has been kept away.", blocks, max)
+    blocks = step.state.ledger.blocks_in_force
+    has_failed = {block.id: bool(why_not_in_force(block, snapshot, policy)) for block in blocks}
+    away = [(block.victim, snapshot.at - block.at) for block in blocks if not has_failed[block.id]]
+    yield _by_workload("respawn_blocked_seconds", "How long the workload has been kept away.", away, max)
+    failed = [(block.victim, has_failed[block.id]) for block in blocks]
+    yield _by_workload("respawn_block_failed", "1 while no block of the workload is in force.", failed, min)
     if snapshot.blind:
         return
     matches = Counter[str]()

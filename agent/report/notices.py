@@ -19,10 +19,11 @@ from agent.policy.decide import Step
 from agent.policy.level import Level
 from agent.policy.snapshot import HOST
 from agent.policy.usage import held_bytes
+from agent.report.blocks import why_not_in_force
 from agent.report.changes import Change, Kind
 from agent.report.explain import explain_return
 
-KINDS = (Kind.LEVEL, Kind.EVICTED, Kind.BLOCKED, Kind.LIFTED, Kind.NOT_BACK)
+KINDS = (Kind.LEVEL, Kind.EVICTED, Kind.BLOCKED, Kind.UNHELD, Kind.LIFTED, Kind.NOT_BACK)
 TIMEOUT_SECONDS = 10.0
 MAX_WAITING = 100
 
@@ -73,7 +74,9 @@ def _notice(change: Change, step: Step, node: str, policy: Policy) -> Json:
             limit = eviction.limit or HOST
             notice |= {"trigger": eviction.trigger, "limit": limit, "held_bytes": held_bytes(eviction.victim, limit)}
             notice |= {"room_for": eviction.room_for} if eviction.room_for else {}
-            text += f". {explain_return(ledger.block(eviction.id), policy)}"
+            block = ledger.block(eviction.id)
+            is_in_force = block and not why_not_in_force(block, step.snapshot, policy)
+            text += f". {explain_return(block if is_in_force else None, policy)}"
     return notice | {"text": printable(f"{node}: {text}")}
 
 

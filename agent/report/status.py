@@ -13,10 +13,11 @@ from agent.policy.plan import best_plan, make_plan, why_nobody
 from agent.policy.ranking import rank
 from agent.policy.reasons import Skip, Spared
 from agent.policy.share import share_of
-from agent.policy.snapshot import HOST, Limit, UnmanagedPod
+from agent.policy.snapshot import HOST, Limit, Snapshot, UnmanagedPod
 from agent.policy.triggers import as_if_critical, shortages
 from agent.policy.usage import freed_bytes, grower
 from agent.policy.workload import Workload
+from agent.report.blocks import has_hold, why_not_in_force
 from agent.report.claims import claims_status
 from agent.report.explain import SKIPS, explain_growth, explain_level, explain_wait
 from agent.report.health import notes
@@ -60,7 +61,7 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
         "workloads": [_workload(*standing, peaks.of(standing.workload), limit_name, step) for standing in standings],
         "unmanaged": [unmanaged_status(pod) for pod in snapshot.inventory.unmanaged],
         "claims": claims_status(step, policy),
-        "blocks": [_block(block, snapshot.at) for block in step.state.ledger.blocks],
+        "blocks": [_block(block, snapshot, policy) for block in step.state.ledger.blocks],
         "at_critical": _at_critical(step, limit, policy),
     }
 
@@ -138,12 +139,13 @@ def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name:
     }
 
 
-def _block(block: Block, now: float) -> Document:
+def _block(block: Block, snapshot: Snapshot, policy: Policy) -> Document:
     return _names(block.victim) | {
         "id": block.id,
-        "blocked_seconds": now - block.at,
+        "blocked_seconds": snapshot.at - block.at,
         "last_size_bytes": block.victim.resident_bytes,
-        "held": block.hold.placed,
+        "held": has_hold(block, snapshot),
+        "not_in_force": why_not_in_force(block, snapshot, policy) or None,
         "room_for": block.room_for or None,
         "waiting_for": block.waiting_for,
         "explanation": explain_wait(block),

@@ -192,8 +192,8 @@ def _blocks(status: Json) -> Iterator[RenderableType]:
         return
     table = grid("Blocked", ">For", "Waiting for")
     for block in status["blocks"]:
-        unheld = "; no hold keeps it away" if status["mode"] == "kubernetes" and not block["held"] else ""
         room = f"; it made room for {block['room_for']}" if block["room_for"] else ""
-        explanation = plain(block["explanation"] + room + unheld)
+        failure = block.get("not_in_force")
+        explanation = plain(f"NOT IN FORCE: {failure}", "red") if failure else plain(block["explanation"] + room)
         table.add_row(plain(title(block)), format_seconds(round(block["blocked_seconds"])), explanation)
     yield table

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 
 from agent.common.quantity import format_bytes, format_seconds
 from agent.common.types import Json
+from agent.policy.aftermath import Ending
 from agent.policy.reasons import Skip, Trigger
+from agent.report.blocks import ENDINGS
 from agent.report.explain import SKIPS, TRIGGERS, explain_for
 from agent.screens.terminal import console, grid, plain
 
 # By their stored words, among which a later release may have new ones.
 _SKIPS = {skip.value: SKIPS[skip] for skip in Skip}
 _TRIGGERS = {trigger.value: TRIGGERS[trigger] for trigger in Trigger if trigger in TRIGGERS}
+_ENDINGS = {ending.value: words for ending, words in ENDINGS.items()}
+_NO_RETURN = (Ending.DELETED, Ending.JOB_FAILED, Ending.JOB_COMPLETED, Ending.EVICTED_AGAIN)
 
 
 def show_history(document: Json) -> None:
@@ -45,17 +49,26 @@ def _story(incident: Json) -> Iterator[str]:
         yield f"The {kill['by']} killed {_title(kill)} ({kill['instance']}) at {_time(kill['at'])}"
     if (others := incident["kernel_kills"] - sum(kill["by"] == "kernel" for kill in incident["kills"])) > 0:
         yield f"The kernel made {others} {'other ' * bool(incident['kills'])}OOM kill{'s' * (others > 1)}"
-    yield _ending(incident)
+    yield from _outcome(incident)
 
 
-def _ending(incident: Json) -> str:
-    ended_at, back_at = incident["ended_at"], incident["back_at"]
+def _outcome(incident: Json) -> Iterator[str]:
+    ended_at, back_at, ending = incident["ended_at"], incident["back_at"], incident["ending"]
     if incident["kind"] != "evicted":
-        return f"Over at {_time(ended_at)}" if ended_at else "Not over yet"
+        yield f"Over at {_time(ended_at)}" if ended_at else "Not over yet"
+        return
+    if incident["job_failed"]:
+        yield "Its Job failed"
+    if incident["not_in_force"]:
+        yield f"Its block {'was' if ended_at else 'is'} not in force: {incident['not_in_force']}"
+    elif not ended_at:
+        yield "Still blocked"
+    if ending and ended_at:
+        yield f"Its block lifted at {_time(ended_at)}: {_ENDINGS.get(ending, ending)}"
     if back_at:
-        return f"Back at {_time(back_at)}"
-    here = " on this node" * bool(incident["namespace"])
-    return f"Free to return since {_time(ended_at)}, and not back{here}" if ended_at else "Still blocked"
+        yield f"{'A later run began' if incident['job_failed'] else 'Back'} at {_time(back_at)}"
+    elif ended_at and ending not in _NO_RETURN:
+        yield f"Free to return since {_time(ended_at)}, and not back{' on this node' * bool(incident['namespace'])}"
 
 
 def _title(workload: Json) -> str:

@@ -101,6 +101,21 @@ tests:
               summary: "Memory is Critical on a and nothing can be evicted: all_protected"
               runbook: docs/alerts.md#watchdogcannotrelievepressure
 
+  - name: A block that stays out of force fires (a), and one whose hold is only late does not (b)
+    interval: 1m
+    input_series:
+      - {series: 'llmkube_metal_agent_respawn_block_failed{node="a",namespace="models",name="batch"}', values: 1x5}
+      - {series: 'llmkube_metal_agent_respawn_block_failed{node="b",namespace="models",name="batch"}', values: 1 1 0x3}
+    alert_rule_test:
+      - {alertname: WatchdogBlockNotInForce, eval_time: 1m}
+      - alertname: WatchdogBlockNotInForce
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: models, name: batch}
+            exp_annotations:
+              summary: Nothing keeps the evicted models/batch off a
+              runbook: docs/alerts.md#watchdogblocknotinforce
+
   - name: A block fires after an hour
     interval: 1m
     input_series:

@@ -41,6 +41,7 @@ def test_a_hold_goes_with_the_job_that_the_eviction_failed_and_doctor_names_what
     agent = start_agent(*node.flags, "--eviction-enabled", "--recovery-period=1h")
     node.squeeze(3)
     until(lambda: agent.logs("block_lifted", name="fragile") and not node.holds())
+    assert agent.logs("block_lifted")[0]["message"].endswith("its Job has failed")
 
     node.squeeze(3)
     until(lambda: not node.is_untouched(sturdy))
@@ -144,14 +145,15 @@ def test_the_condition_says_what_the_replacement_waits_for_and_the_hold_keeps_no
     assert "the volume claim cache" in message
     (hold,) = node.holds()
     assert hold["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "true"
-    assert not hold["spec"]["containers"][0]["resources"]
+    assert set(hold["spec"]["containers"][0]["resources"]["requests"].values()) == {"0"}
 
     # As an autoscaler empties a node.
     node.cluster.kubectl("cordon", node.name)
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": hold["metadata"]["name"]}}
     node.api.request("POST", path("v1", "pods", node.namespace, hold["metadata"]["name"], "eviction"), eviction)
+    node.cluster.kubectl("-n", node.namespace, "delete", "pod", "prod")
     node.await_shown("batch", "Normal")
-    assert not node.holds()
+    until(lambda: not node.holds())
 
 
 @pytest.mark.parametrize("by_class", [False, True])

@@ -1,5 +1,7 @@
 """How a block begins, lasts and ends."""
 
+import signal
+
 import pytest
 
 from agent.kube.api import path
@@ -83,21 +85,68 @@ def test_a_hold_that_has_ended_is_replaced(node, blocked):
     await_waiting_for_room(agent)
 
 
+@pytest.mark.parametrize("running", [True, False], ids=["running", "not yet started"])
+def test_a_drain_finishes_and_the_block_stays(node, blocked, running):
+    agent = blocked("--recovery-period=1h")
+    (first,) = until(lambda: [hold for hold in node.holds() if hold["status"]["phase"] == "Running"])
+    if not running:
+        node.patch(pod_path(first), {"metadata": {"labels": {"test/pending": "true"}}})
+        node.patch(pod_path(first, "status"), {"status": {"phase": "Pending"}})
+    node.cluster.kubectl("drain", node.name, "--force", "--timeout=60s")
+    until(lambda: [hold for hold in node.holds() if uid(hold) != uid(first)], "the next hold")
+    node.cluster.kubectl("uncordon", node.name)
+    until(lambda: "anti-affinity" in condition(node.pods("batch")[0], "PodScheduled").get("message", ""))
+    assert (len(node.holds()), node.running("batch"), agent.logs("block_lifted")) == (1, [], [])
+
+
+def test_the_victim_stays_away_after_a_drain_that_a_disruption_budget_stopped(node, start_agent):
+    prod = node.deployment("prod", 20)
+    node.budget("prod", "prod")
+    node.deployment("batch", 20, annotations=BATCH)
+    agent = start_agent(*node.flags, "--eviction-enabled")
+    node.resize(prod, 45)
+    await_waiting_for_room(agent)
+    (first,) = node.holds()
+    with pytest.raises(AssertionError, match="disruption budget"):
+        node.cluster.kubectl("drain", node.name, "--force", "--timeout=2s", "--grace-period=30")
+    node.cluster.kubectl("uncordon", node.name)
+    agent.await_steps(10)
+    assert not node.is_untouched(first)
+    assert (len(node.holds()), node.running("batch"), agent.metric("evictions_total")) == (1, [], 1)
+
+    kubectl(node, "delete", "pod", "-l", "watchdog.llmkube.dev/hold")
+    assert "unblocked by hand" in until(lambda: agent.logs("block_lifted"))[0]["message"]
+
+
+def test_a_hold_that_the_kubelet_evicted_and_that_was_collected_is_replaced(node, blocked):
+    agent = blocked()
+    await_waiting_for_room(agent)
+    (first,) = until(lambda: [hold for hold in node.holds() if hold["status"]["phase"] == "Running"])
+    node.cluster.kubectl("cordon", node.name)
+    agent.process.send_signal(signal.SIGSTOP)
+    node.patch(pod_path(first, "status"), {"status": {"phase": "Failed", "reason": "Evicted"}})
+    node.api.delete(pod_path(first), uid(first))
+    agent.process.send_signal(signal.SIGCONT)
+    until(node.holds, "the next hold")
+    assert not agent.logs("block_lifted")
+
+
 @pytest.mark.parametrize(
-    "action",
+    ("action", "cause"),
     [
-        ("delete", "deployment", "batch"),
-        ("set", "image", "deployment/batch", "main=smaller"),
-        ("scale", "deployment", "batch", "--replicas=0"),
-        ("delete", "pod", "-l", "watchdog.llmkube.dev/hold"),
+        (("delete", "deployment", "batch"), "it was deleted"),
+        (("set", "image", "deployment/batch", "main=smaller"), "its pod template was changed"),
+        (("scale", "deployment", "batch", "--replicas=0"), "no replacement waits"),
+        (("delete", "pod", "-l", "watchdog.llmkube.dev/hold"), "it was unblocked by hand"),
     ],
-    ids=lambda action: "-".join(action[:2]),
+    ids=["deleted", "changed", "scaled down", "unblocked"],
 )
-def test_a_block_ends_when_the_user_moves_on(node, blocked, action):
+def test_a_block_ends_when_the_user_moves_on_and_says_why(node, blocked, action, cause):
     agent = blocked("--max-evictions=1")
     await_waiting_for_room(agent)
     kubectl(node, *action)
     until(lambda: not agent.status()["blocks"] and not node.holds())
+    assert cause in until(lambda: agent.logs("block_lifted"))[0]["message"]
     if action[0] == "set" or action[1] == "pod":
         until(lambda: node.running("batch"))
     agent.await_steps()

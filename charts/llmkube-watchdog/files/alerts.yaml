@@ -97,6 +97,15 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} is over its memory limit on GPU {{ $labels.gpu }} of {{ or $labels.node $labels.instance }}"
           runbook: docs/alerts.md#watchdoggpulimitexceeded
 
+      - alert: WatchdogBlockNotInForce
+        expr: llmkube_metal_agent_respawn_block_failed == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nothing keeps the evicted {{ $labels.namespace }}/{{ $labels.name }} off {{ or $labels.node $labels.instance }}"
+          runbook: docs/alerts.md#watchdogblocknotinforce
+
       - alert: WatchdogLongBlock
         expr: llmkube_metal_agent_respawn_blocked_seconds > 3600
         labels:

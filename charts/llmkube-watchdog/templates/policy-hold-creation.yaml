@@ -51,7 +51,7 @@
         {{- /* Any tag: during an upgrade, the agents not yet replaced still use the old one. */}}
         && variables.container.image.matches({{ printf "^%s[:@][^/]+$" (regexQuoteMeta .Values.image.repository) | quote }})
         {{- end }}
-    # A LimitRange may add CPU and memory.
+    # The agent asks for zero of each, unless a LimitRange demands more.
     - message: A hold pod may ask for no device.
       expression: >-
         variables.container.resources.all(kind, kind in ['limits', 'requests']

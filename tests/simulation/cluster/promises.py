@@ -100,7 +100,11 @@ class Promises:
                 self._on_counted(change.eviction_id)
         for block in step.before.ledger.blocks_in_force:
             if not step.state.ledger.block(block.id):
-                self._on_lift(block, is_early=block.id in step.snapshot.inventory.ended)
+                others = (other for other in step.before.ledger.blocks_in_force if other.id != block.id)
+                has_successor = any(
+                    other.victim.group == block.victim.group and other.at >= block.at for other in others
+                )
+                self._on_lift(block, block.id in step.snapshot.inventory.ended, has_successor)
 
     def _on_decision(self, eviction):
         now, key, settings = self._time.now, eviction.victim.key, self._settings
@@ -194,13 +198,14 @@ class Promises:
             promise(is_gone and had_no_answer, "only an accepted eviction is counted")
             self._note("checked", "mistaken count")
 
-    def _on_lift(self, block, is_early):
+    def _on_lift(self, block, is_early, has_successor):
         attempt = next((each for each in self.attempts if each.id == block.id), None)
         if not attempt or attempt.is_lifted:
             return
         attempt.is_lifted, world = True, self._world
         if is_early:
-            promise(attempt.app.edited_at >= attempt.at, "a block ends early only by a user's hand")
+            is_by_hand = attempt.app.edited_at >= attempt.at
+            promise(is_by_hand or has_successor, "a block ends early only by a user's hand, or for a later block")
         else:
             promise(world.is_readable and world.available_gib >= WARNING_GIB, "a block lifts only at Normal")
             promise(not self._unseen, "nothing lifts on stale data")

@@ -9,7 +9,7 @@ def test_every_promise_holds_through_growth_churn_restarts_and_faults(tmp_path):
     coverage = coverage_of(ClusterHistory, range(350), tmp_path)
     # Promises that nothing puts to the test would hold too.
     expected = {("skip", skip) for skip in set(Skip) - {Skip.UNATTRIBUTED, Skip.WITHIN_REQUEST, Skip.NOT_ENOUGH}}
-    expected |= {("log", kind) for kind in set(Kind) - {Kind.RESPAWN_STOPPED, Kind.NOT_BACK}}
+    expected |= {("log", kind) for kind in set(Kind) - {Kind.RESPAWN_STOPPED, Kind.NOT_BACK, Kind.JOB_FAILED}}
     expected |= {("fault", fault) for fault in FAULTS} | {("checked", "choice"), ("checked", "wake")}
     missing = (expected | {("stopped within", "45 s")}) - coverage.keys()
     assert not missing

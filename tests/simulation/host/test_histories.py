@@ -8,7 +8,7 @@ def test_every_promise_holds_with_supervisors_restarts_and_processes_that_will_n
     coverage = coverage_of(HostHistory, range(200), tmp_path)
     # Promises that nothing puts to the test would hold too.
     expected = {("skip", skip) for skip in (Skip.API_ERROR, Skip.BELOW_GUARD, Skip.FLOOR, Skip.RATE_LIMITED)}
-    expected |= {("log", kind) for kind in set(Kind) - {Kind.UNHELD, Kind.UNSURE}}
+    expected |= {("log", kind) for kind in set(Kind) - {Kind.UNHELD, Kind.JOB_FAILED, Kind.UNSURE}}
     expected |= {("stopped", what) for what in ("victim", "respawn", "remains")}
     assert (
         not (expected | {("checked", "choice"), ("checked", "choice on a GPU"), ("stopped within", "45 s")})

@@ -1,0 +1,27 @@
+"""What a backend learns of an eviction afterwards. It is reported, and no rule reads it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Ending(StrEnum):
+    """Why a block ended. Users' programs match on the values."""
+
+    RECOVERED = "recovered"
+    UNWANTED = "unwanted"
+    UNBLOCKED = "unblocked"
+    HOLD_GONE = "hold_gone"  # it went unseen, so nothing tells a deletion from an eviction
+    DELETED = "deleted"
+    CHANGED = "changed"
+    ENTRY_CHANGED = "entry_changed"
+    JOB_FAILED = "job_failed"
+    JOB_COMPLETED = "job_completed"
+    EVICTED_AGAIN = "evicted_again"
+
+
+@dataclass(frozen=True, slots=True)
+class Aftermath:
+    id: str  # the eviction's
+    ending: Ending | None = None  # why the backend has ended its block, if it has
+    unheld: str = ""  # why no hold keeps the workload away
+    has_job_failed: bool = False
