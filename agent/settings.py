@@ -214,7 +214,7 @@ class Settings(BaseSettings):
     gpu: Flag = _setting(True, "read the GPUs' memory, where there are any")
     gpu_memory_warning: OptionalAvailable = _setting("", "Warning below this much free on a discrete GPU: 20% or 8Gi")
     gpu_memory_critical: OptionalAvailable = _setting("", "Critical below this much free on a discrete GPU: 10% or 4Gi")
-    enforce_gpu_limits: Flag = _setting(False, "evict a workload that is over its budget on a GPU that it shares")
+    enforce_gpu_limits: Flag = _setting(False, "evict a workload that is over its GPU limit on a card that it shares")
     last_resort: OptionalAvailable = _setting(
         "", "below this much available host memory, evict even the last workload, of any runtime"
     )

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from agent.capacity.budget import Machine
+from agent.capacity.allocation import Machine
 from agent.common.documents import read_bytes
 from agent.common.errors import UserError, did_you_mean
 from agent.common.quantity import MIB

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from agent.capacity.budget import Budget, Kubelet, Machine
+from agent.capacity.allocation import Allocation, Kubelet, Machine
 from agent.capacity.providers import PROVIDERS, RESERVE_BY_NETWORK
 from agent.common.errors import UserError
 from agent.common.quantity import Threshold, format_bytes
@@ -23,48 +23,48 @@ class Question:
 
 def estimate(question: Question) -> Json:
     machine = question.machine
-    budget = PROVIDERS[question.provider](machine, question.kubelet)
+    allocation = PROVIDERS[question.provider](machine, question.kubelet)
     if (capacity := question.capacity_bytes) is not None:
         if capacity > machine.memory_bytes:
             sizes = f"{capacity:,} bytes against {machine.memory_bytes:,}"
             raise UserError(f"--capacity is more than the machine's nominal memory ({sizes})")
-        budget = replace(budget, overhead_bytes=machine.memory_bytes - capacity)
-    largest = budget.largest_workload_bytes(question.sidecar_bytes)
+        allocation = replace(allocation, overhead_bytes=machine.memory_bytes - capacity)
+    largest = allocation.largest_workload_bytes(question.sidecar_bytes)
     return {
         "provider": question.provider,
-        **figures(budget, question.sidecar_bytes),
+        **figures(allocation, question.sidecar_bytes),
         "capacity_is_measured": capacity is not None,
         "thresholds": {
             "warning": str(question.warning),
             "critical": str(question.critical),
-            "host": _levels(budget.capacity_bytes, "the host's memory", question),
-            "pods": _levels(budget.ceiling_bytes, "the pods' ceiling", question),
+            "host": _levels(allocation.capacity_bytes, "the host's memory", question),
+            "pods": _levels(allocation.ceiling_bytes, "the pods' ceiling", question),
         },
         "fits_memory_bytes": question.fits_bytes,
         "fits": None if question.fits_bytes is None else question.fits_bytes <= largest,
-        "notes": _notes(question, budget),
+        "notes": _notes(question, allocation),
     }
 
 
-def figures(budget: Budget, sidecar_bytes: int) -> Json:
-    machine = budget.machine
+def figures(allocation: Allocation, sidecar_bytes: int) -> Json:
+    machine = allocation.machine
     cpu = {
         "cpu_millicores": machine.cpu_millicores,
-        "reserved_cpu_millicores": budget.reserved_millicores,
-        "allocatable_cpu_millicores": budget.allocatable_millicores,
+        "reserved_cpu_millicores": allocation.reserved_millicores,
+        "allocatable_cpu_millicores": allocation.allocatable_millicores,
     }
     return {
         "instance_type": machine.name or None,
-        "max_pods": budget.max_pods,
+        "max_pods": allocation.max_pods,
         "nominal_memory_bytes": machine.memory_bytes,
-        "vm_overhead_bytes": budget.overhead_bytes,
-        "capacity_memory_bytes": budget.capacity_bytes,
-        "kube_reserved_bytes": budget.kube_reserved_bytes,
-        "system_reserved_bytes": budget.system_reserved_bytes,
-        "eviction_threshold_bytes": budget.eviction_bytes,
-        "allocatable_memory_bytes": budget.allocatable_bytes,
+        "vm_overhead_bytes": allocation.overhead_bytes,
+        "capacity_memory_bytes": allocation.capacity_bytes,
+        "kube_reserved_bytes": allocation.kube_reserved_bytes,
+        "system_reserved_bytes": allocation.system_reserved_bytes,
+        "eviction_threshold_bytes": allocation.eviction_bytes,
+        "allocatable_memory_bytes": allocation.allocatable_bytes,
         "sidecar_overhead_bytes": sidecar_bytes,
-        "max_workload_memory_bytes": budget.largest_workload_bytes(sidecar_bytes),
+        "max_workload_memory_bytes": allocation.largest_workload_bytes(sidecar_bytes),
         **(cpu if machine.cpu_millicores else dict.fromkeys(cpu)),
     }
 
@@ -86,17 +86,17 @@ def _levels(limit_bytes: int, name: str, question: Question) -> Json:
     }
 
 
-def _notes(question: Question, budget: Budget) -> list[str]:
+def _notes(question: Question, allocation: Allocation) -> list[str]:
     provider, machine = question.provider, question.machine
     given_pods, family = question.kubelet.max_pods, question.kubelet.ami_family
     notes = []
-    if not budget.allocatable_bytes:
+    if not allocation.allocatable_bytes:
         notes.append("The reservations take all of this machine's memory.")
-    if question.capacity_bytes is None and not budget.overhead_bytes:
+    if question.capacity_bytes is None and not allocation.overhead_bytes:
         notes.append("A real kernel reports 1.6% to 6.7% less than the nominal size. Give its figure with --capacity.")
-    if given_pods is None and budget.max_pods and not machine.eni_pods:
-        notes.append(f"The reservation depends on the pod limit, and {budget.max_pods} is assumed. Set --max-pods.")
-    if given_pods is not None and budget.max_pods is None:
+    if given_pods is None and allocation.max_pods and not machine.eni_pods:
+        notes.append(f"The reservation depends on the pod limit, and {allocation.max_pods} is assumed. Set --max-pods.")
+    if given_pods is not None and allocation.max_pods is None:
         notes.append(f"The reservation on {provider} does not depend on --max-pods.")
     if provider in ("eks", "karpenter") and given_pods and family in RESERVE_BY_NETWORK:
         network_pods = f"the {machine.eni_pods} pods" if machine.eni_pods else "the pods"
@@ -107,15 +107,15 @@ def _notes(question: Question, budget: Budget) -> list[str]:
         )
     if provider == "gke":
         notes.append("A node pool that was created on GKE 1.37 or later may reserve less: use --provider gke-1.37.")
-    if _fits_only_under_pressure(question, budget):
+    if _fits_only_under_pressure(question, allocation):
         notes.append("The workload fits, but if it used all that it asks for, the watchdog could read Critical.")
     if provider == "domino":
         notes.append("Karpenter itself schedules about 100 MiB less than Domino's check says, and 160 less on arm64.")
     return notes
 
 
-def _fits_only_under_pressure(question: Question, budget: Budget) -> bool:
+def _fits_only_under_pressure(question: Question, allocation: Allocation) -> bool:
     if question.fits_bytes is None:
         return False
-    critical_above = budget.ceiling_bytes - question.critical.of(budget.ceiling_bytes)
-    return critical_above < question.fits_bytes + question.sidecar_bytes <= budget.allocatable_bytes
+    critical_above = allocation.ceiling_bytes - question.critical.of(allocation.ceiling_bytes)
+    return critical_above < question.fits_bytes + question.sidecar_bytes <= allocation.allocatable_bytes

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from agent.capacity.budget import HARD_EVICTION_BYTES
+from agent.capacity.allocation import HARD_EVICTION_BYTES
 from agent.capacity.providers import AMI_FAMILIES
 from agent.capacity.requirements import Requirement
 from agent.capacity.schema import Count, Fields, Labels, Name, Text, text, word

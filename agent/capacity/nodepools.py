@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agent.capacity.budget import Kubelet, Machine
+from agent.capacity.allocation import Kubelet, Machine
 from agent.capacity.ec2 import unknown_type
 from agent.capacity.estimate import figures
 from agent.capacity.karpenter import KubeletSettings, NodeClass, NodeClassSpec, NodePool

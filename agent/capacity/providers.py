@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from agent.capacity.budget import DEFAULT_MAX_PODS, Budget, Kubelet, Machine
+from agent.capacity.allocation import DEFAULT_MAX_PODS, Allocation, Kubelet, Machine
 from agent.common.quantity import GIB, MIB, Threshold
 
 # A tier is where it starts, and the percentage taken from there up to the next.
@@ -21,23 +21,25 @@ RESERVE_BY_NETWORK = ("al2", "al2023", "custom")
 AMI_FAMILIES = (*RESERVE_BY_NETWORK, "bottlerocket", "windows2019", "windows2022", "windows2025")
 
 
-def civo(machine: Machine, _: Kubelet) -> Budget:
-    return replace(_budget(machine, _tiered_or_255_mib(machine, _MEMORY_MIB)), system_reserved_bytes=200 * MIB)
+def civo(machine: Machine, _: Kubelet) -> Allocation:
+    return replace(_reserving(machine, _tiered_or_255_mib(machine, _MEMORY_MIB)), system_reserved_bytes=200 * MIB)
 
 
-def civo_2026(machine: Machine, _: Kubelet) -> Budget:
+def civo_2026(machine: Machine, _: Kubelet) -> Allocation:
     if machine.memory_bytes <= GIB:
-        return replace(_budget(machine, 256 * MIB), system_reserved_bytes=100 * MIB, eviction_bytes=75 * MIB)
+        return replace(_reserving(machine, 256 * MIB), system_reserved_bytes=100 * MIB, eviction_bytes=75 * MIB)
     if machine.memory_bytes <= 2 * GIB:
-        return replace(_budget(machine, 512 * MIB), system_reserved_bytes=100 * MIB)
-    return replace(_budget(machine, _tiered_bytes(machine, _MEMORY_MIB) + 100 * MIB), system_reserved_bytes=200 * MIB)
+        return replace(_reserving(machine, 512 * MIB), system_reserved_bytes=100 * MIB)
+    return replace(
+        _reserving(machine, _tiered_bytes(machine, _MEMORY_MIB) + 100 * MIB), system_reserved_bytes=200 * MIB
+    )
 
 
-def gke(machine: Machine, _: Kubelet) -> Budget:
-    return _budget(machine, _tiered_or_255_mib(machine, _GKE_MEMORY_MIB))
+def gke(machine: Machine, _: Kubelet) -> Allocation:
+    return _reserving(machine, _tiered_or_255_mib(machine, _GKE_MEMORY_MIB))
 
 
-def gke_1_37(machine: Machine, kubelet: Kubelet) -> Budget:
+def gke_1_37(machine: Machine, kubelet: Kubelet) -> Allocation:
     """For node pools that were created on 1.37 or later, with Container-Optimized OS."""
     earlier, pods = gke(machine, kubelet), _max_pods(machine, kubelet)
     return replace(
@@ -48,22 +50,22 @@ def gke_1_37(machine: Machine, kubelet: Kubelet) -> Budget:
     )
 
 
-def eks(machine: Machine, kubelet: Kubelet) -> Budget:
+def eks(machine: Machine, kubelet: Kubelet) -> Allocation:
     pods = _max_pods(machine, kubelet)
     return _on_ec2(machine, pods, _pods_reserved_for(machine, kubelet, pods))
 
 
-def aks(machine: Machine, kubelet: Kubelet) -> Budget:
+def aks(machine: Machine, kubelet: Kubelet) -> Allocation:
     pods = AKS_DEFAULT_MAX_PODS if kubelet.max_pods is None else kubelet.max_pods
     reserved_mib = min(20 * pods + 50, machine.memory_bytes // MIB // 4)
-    return replace(_budget(machine, reserved_mib * MIB, _AKS_MILLICORES), max_pods=pods)
+    return replace(_reserving(machine, reserved_mib * MIB, _AKS_MILLICORES), max_pods=pods)
 
 
-def aks_legacy(machine: Machine, _: Kubelet) -> Budget:
-    return replace(_budget(machine, _tiered_bytes(machine, _MEMORY_MIB), _AKS_MILLICORES), eviction_bytes=750 * MIB)
+def aks_legacy(machine: Machine, _: Kubelet) -> Allocation:
+    return replace(_reserving(machine, _tiered_bytes(machine, _MEMORY_MIB), _AKS_MILLICORES), eviction_bytes=750 * MIB)
 
 
-def karpenter(machine: Machine, kubelet: Kubelet) -> Budget:
+def karpenter(machine: Machine, kubelet: Kubelet) -> Allocation:
     """What Karpenter expects of a node that it has yet to launch."""
     family = kubelet.ami_family
     pods = _max_pods(replace(machine, eni_pods=0) if family.startswith("windows") else machine, kubelet)
@@ -75,7 +77,7 @@ def karpenter(machine: Machine, kubelet: Kubelet) -> Budget:
     usable = machine.memory_bytes - (64 * MIB if machine.labels.get("arch") == "arm64" else 0)
     capacity = usable - math.ceil(usable * kubelet.vm_overhead / MIB) * MIB
     memory, cpu = kubelet.kube_reserved_bytes, kubelet.kube_reserved_millicores
-    return Budget(
+    return Allocation(
         machine=machine,
         overhead_bytes=machine.memory_bytes - capacity,
         kube_reserved_bytes=default.kube_reserved_bytes if memory is None else memory,
@@ -86,14 +88,14 @@ def karpenter(machine: Machine, kubelet: Kubelet) -> Budget:
     )
 
 
-def domino(machine: Machine, kubelet: Kubelet) -> Budget:
+def domino(machine: Machine, kubelet: Kubelet) -> Allocation:
     """Domino's shorter form of Karpenter's formula: no rounding, no eviction threshold, nothing for Graviton."""
     overhead = Threshold(share=kubelet.vm_overhead).of(machine.memory_bytes)
     pods = _max_pods(machine, kubelet)
     return replace(_on_ec2(machine, pods, pods), overhead_bytes=overhead, eviction_bytes=0)
 
 
-PROVIDERS: dict[str, Callable[[Machine, Kubelet], Budget]] = {
+PROVIDERS: dict[str, Callable[[Machine, Kubelet], Allocation]] = {
     "civo": civo,
     "civo-2026": civo_2026,
     "gke": gke,
@@ -114,13 +116,13 @@ def sidecar_bytes(provider: str, given: int | None) -> int:
     return 2574 * MIB if provider == "domino" else 0
 
 
-def _budget(machine: Machine, reserved_bytes: int, cpu_tiers: Tiers = _MILLICORES) -> Budget:
+def _reserving(machine: Machine, reserved_bytes: int, cpu_tiers: Tiers = _MILLICORES) -> Allocation:
     millicores = _tiered(machine.cpu_millicores, cpu_tiers)
-    return Budget(machine=machine, kube_reserved_bytes=reserved_bytes, reserved_millicores=millicores)
+    return Allocation(machine=machine, kube_reserved_bytes=reserved_bytes, reserved_millicores=millicores)
 
 
-def _on_ec2(machine: Machine, max_pods: int, pods_reserved_for: int) -> Budget:
-    return replace(_budget(machine, (255 + 11 * pods_reserved_for) * MIB), max_pods=max_pods)
+def _on_ec2(machine: Machine, max_pods: int, pods_reserved_for: int) -> Allocation:
+    return replace(_reserving(machine, (255 + 11 * pods_reserved_for) * MIB), max_pods=max_pods)
 
 
 def _pods_reserved_for(machine: Machine, kubelet: Kubelet, max_pods: int) -> int:

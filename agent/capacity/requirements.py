@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from agent.capacity.budget import Machine
+from agent.capacity.allocation import Machine
 from agent.capacity.ec2 import COLUMNS
 from agent.capacity.schema import Fields, Name, Word
 from agent.capacity.spelling import near_miss

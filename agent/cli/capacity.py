@@ -5,7 +5,7 @@ import math
 import re
 from typing import TYPE_CHECKING
 
-from agent.capacity.budget import VM_OVERHEAD, Kubelet, Machine
+from agent.capacity.allocation import VM_OVERHEAD, Kubelet, Machine
 from agent.capacity.ec2 import SHIPPED_TABLE, load_instance_types, unknown_type
 from agent.capacity.estimate import Question, estimate
 from agent.capacity.nodes import POOL_LABELS, describe_nodes

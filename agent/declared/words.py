@@ -1,4 +1,4 @@
-"""Priorities, switches, runtimes and budgets as people write them."""
+"""Priorities, switches, runtimes and GPU limits as people write them."""
 
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, parse_bytes

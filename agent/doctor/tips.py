@@ -83,7 +83,7 @@ def _for_gpus(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
         if gpu.total_bytes and not settings.gpu_memory_critical:
             yield _tip("sharing", message, "--gpu-memory-critical evicts the least important before the card is full")
         if any(workload.gpu_limit_bytes for workload in holders) and not settings.enforce_gpu_limits:
-            yield _tip("sharing", message, "--enforce-gpu-limits evicts one that exceeds its budget")
+            yield _tip("sharing", message, "--enforce-gpu-limits evicts one that exceeds its GPU limit")
 
 
 def _for_the_morning_after(settings: Settings) -> Iterator[Finding]:

@@ -51,9 +51,9 @@ class Journal:
         for change in changes:
             if incident := self._incidents.get(change.eviction_id):
                 self._incidents[incident.id] = _changed(incident, change)
-        self._follow_holding_fire(step)
+        self._note_holding_fire(step)
         kept = bounded(self._incidents.values())
-        self._incidents = {incident.id: self._followed_up(incident, step) for incident in kept}
+        self._incidents = {incident.id: self._with_outcome(incident, step) for incident in kept}
         self._add_kills(*self._kills(step), step.snapshot.at)
         before, self.incidents = self.incidents, list(self._incidents.values())
         if earlier:
@@ -61,7 +61,7 @@ class Journal:
         if self.incidents != before:
             self._on_change()
 
-    def _follow_holding_fire(self, step: Step) -> None:
+    def _note_holding_fire(self, step: Step) -> None:
         """One incident lasts until the level drops, however often memory crosses the threshold meanwhile."""
         decision, pressure = step.decision, step.state.pressure
         if not decision.trigger and pressure.level < Level.CRITICAL:
@@ -86,7 +86,7 @@ class Journal:
         self._holding = incident.id
         self._incidents[incident.id] = incident
 
-    def _followed_up(self, incident: Incident, step: Step) -> Incident:
+    def _with_outcome(self, incident: Incident, step: Step) -> Incident:
         now = step.snapshot.at
         ledger = step.state.ledger
         if step.snapshot.inventory.stale:

@@ -113,7 +113,7 @@ class KubeBackend:
         ledger = step.state.ledger
         self._workloads.also_wanted = services_in(ledger)
         self._victims.set_ledger(ledger)
-        self._keeper.follow(ledger)
+        self._keeper.set_ledger(ledger)
 
     def report(self, step: Step, changes: Sequence[Change]) -> None:
         ledger = step.state.ledger

@@ -142,7 +142,7 @@ def _read_cron_job(api: Api, victim: Workload, lineage: Lineage) -> Json | None:
 
 
 def _meaning(error: ApiError) -> Result:
-    # A spent budget is a 429, as throttling is, and a pod under two budgets is a 500.
+    # A spent disruption budget is a 429, as throttling is, and a pod under two is a 500.
     causes = [cause.get("reason") for cause in (error.body.get("details") or {}).get("causes") or ()]
     if "DisruptionBudget" in causes or "more than one PodDisruptionBudget" in str(error):
         return Result.PDB_BLOCKED

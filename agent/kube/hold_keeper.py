@@ -30,7 +30,7 @@ class HoldKeeper:
         self.job = Job("hold keeper", self._keep)
         holds.on_departure = self.job.wake
 
-    def follow(self, ledger: Ledger) -> None:
+    def set_ledger(self, ledger: Ledger) -> None:
         before, self._ledger = self._ledger, ledger
         if before.entries != ledger.entries:
             self.job.wake()

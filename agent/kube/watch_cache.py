@@ -40,7 +40,7 @@ class WatchCache:
         self.objects: dict[str, Json] = {}  # replaced and never changed, so that any thread may read it
         self.failure = ""
         self.on_event: Callable[[Json], None] = lambda _: None  # called before `objects` shows the event
-        self.job = Job(f"watch of {name}", self._follow)
+        self.job = Job(f"watch of {name}", self._watch)
 
     def load(self) -> None:
         # With a resourceVersion the server answers from its cache, by index; without, it may read every pod from etcd.
@@ -64,7 +64,7 @@ class WatchCache:
             if self.objects.get(uid(cached)) is cached:
                 self._store(uid(cached), fresh if fresh and uid(fresh) == uid(cached) else None)
 
-    def _follow(self) -> float:
+    def _watch(self) -> float:
         # In one turn, or a list that works would reset the backoff of a watch that does not.
         if self._needs_list:
             self.load()

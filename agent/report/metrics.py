@@ -209,7 +209,7 @@ def _gpus(step: Step) -> Iterator[Metric]:
                 over[labels] = over.get(labels, False) or exceeds_gpu_limit(workload, gpu_limit_name(index))
     names = ["name", "namespace", "gpu"]
     yield _gauges("workload_gpu_bytes", "What the workload holds on each GPU.", names, held.items())
-    yield _gauges("workload_over_gpu_limit", "1 while it holds more there than its budget.", names, over.items())
+    yield _gauges("workload_over_gpu_limit", "1 while it holds more there than its GPU limit.", names, over.items())
 
 
 def _by_workload(

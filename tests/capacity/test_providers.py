@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.capacity.budget import Kubelet, Machine
+from agent.capacity.allocation import Kubelet, Machine
 from agent.capacity.ec2 import load_instance_types
 from agent.capacity.providers import PROVIDERS
 from agent.cli.main import main
@@ -14,8 +14,8 @@ from tests.capacity.builders import answer, node_pool, stream
 
 
 def taken_mib(provider, memory_mib, **kubelet):
-    budget = PROVIDERS[provider](Machine(memory_mib * MIB), Kubelet(**kubelet))
-    return (budget.kube_reserved_bytes + budget.system_reserved_bytes + budget.eviction_bytes) / MIB
+    allocation = PROVIDERS[provider](Machine(memory_mib * MIB), Kubelet(**kubelet))
+    return (allocation.kube_reserved_bytes + allocation.system_reserved_bytes + allocation.eviction_bytes) / MIB
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ def test_gke_from_1_37_reserves_one_core_at_most():
 
 
 def test_civos_buffer_is_part_of_the_reservation_for_kubernetes():
-    budget = PROVIDERS["civo-2026"](Machine(8 * GIB), Kubelet())
-    assert (budget.kube_reserved_bytes, budget.system_reserved_bytes) == (1943 * MIB, 200 * MIB)
+    allocation = PROVIDERS["civo-2026"](Machine(8 * GIB), Kubelet())
+    assert (allocation.kube_reserved_bytes, allocation.system_reserved_bytes) == (1943 * MIB, 200 * MIB)
 
 
 @given(st.sampled_from(sorted(PROVIDERS)), st.integers(2049, 2**22), st.integers(0, 2**16), st.integers(1, 800))
@@ -103,8 +103,8 @@ def test_figures_equal_those_that_karpenter_publishes(reference_data):
     machines = load_instance_types()
     for name in different:
         memory_mib, _, pods = published[name]
-        budget = PROVIDERS["karpenter"](machines[name], Kubelet(max_pods=pods, ami_family="bottlerocket"))
-        assert budget.allocatable_bytes == memory_mib * MIB
+        allocation = PROVIDERS["karpenter"](machines[name], Kubelet(max_pods=pods, ami_family="bottlerocket"))
+        assert allocation.allocatable_bytes == memory_mib * MIB
 
 
 def test_figures_equal_those_of_real_nodes(reference_data, capsys):

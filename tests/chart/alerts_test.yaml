@@ -215,7 +215,7 @@ tests:
               summary: The config entry prod matches no process on a
               runbook: docs/alerts.md#watchdogentrymatchesnothing
 
-  - name: A workload over its GPU budget fires
+  - name: A workload over its GPU limit fires
     interval: 1m
     input_series:
       - {series: 'llmkube_metal_agent_workload_over_gpu_limit{node="a",namespace="ns",name="chat",gpu="1"}', values: 1x5}

@@ -1,4 +1,4 @@
-"""Cards with memory of their own: thresholds and budgets."""
+"""Cards with memory of their own: thresholds and GPU limits."""
 
 import json
 import signal
@@ -97,7 +97,7 @@ def test_an_amd_card_is_a_limit_too_and_its_gtt_is_the_hosts(host, start_agent):
     assert batch.wait(30) == -signal.SIGTERM
 
 
-def test_a_workload_over_its_budget_is_reported_and_goes_only_when_asked_and_sharing(host, nvidia, start_agent):
+def test_a_workload_over_its_gpu_limit_is_reported_and_goes_only_when_asked_and_sharing(host, nvidia, start_agent):
     nvidia.cards(80, 80)
     greedy = host.workload("greedy", priority="critical", gpuMemoryLimit="10 GiB")
     spared = {
@@ -149,7 +149,7 @@ def test_in_a_cluster_the_conditions_name_the_gpu(node, nvidia, on_gpu, start_ag
     assert "to free memory on GPU 0" in node.await_shown("batch", "Evicted")["message"]
 
 
-def test_in_a_cluster_the_budget_is_the_services_or_an_annotation(node, nvidia, on_gpu, start_agent):
+def test_in_a_cluster_the_gpu_limit_is_the_services_or_an_annotation(node, nvidia, on_gpu, start_agent):
     on_gpu(node.service("llmkube", 1, gpuSharing={"mode": "shared", "memoryLimitGiB": 4}), 5)
     on_gpu(node.pod("plain", 1, annotations={"gpu-memory-limit": "4Gi"}), 5)
     node.declare_service("exposed")
@@ -179,6 +179,6 @@ def test_settings_that_cannot_work_are_refused(flags, cause):
     assert cause in refusal("run", *flags)
 
 
-def test_a_budget_with_no_unit_is_refused(host):
+def test_a_gpu_limit_with_no_unit_is_refused(host):
     host.declare("chat", gpuMemoryLimit=24)
     assert "gpuMemoryLimit: '24' is 24 bytes" in refusal("run", *host.flags)

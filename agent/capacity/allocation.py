@@ -35,7 +35,7 @@ class Kubelet:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Budget:
+class Allocation:
     machine: Machine
     overhead_bytes: int = 0  # nominal memory that the kernel never reports
     kube_reserved_bytes: int
