@@ -77,10 +77,22 @@ class Process:
 class Thread:
     def __init__(self, process, target):
         self._process, self._target, self.ident = process, target, None
+        self._has_ended, self._ending = False, Condition(process)
 
     def start(self):
         self.ident = id(self)
-        self._process.spawn(self._target)
+        self._process.spawn(self._run)
+
+    def is_alive(self):
+        return not self._has_ended
+
+    def join(self, seconds):
+        self._ending.wait_for(lambda: self._has_ended, seconds)
+
+    def _run(self):
+        self._target()
+        self._has_ended = True
+        self._ending.notify_all()
 
 
 class Event:
