@@ -27,7 +27,7 @@ MUTANTS = {
         ("priority", "        workload.priority.rank,\n", ""),
         ("PriorityClass", "        workload.pod_priority,\n", ""),
         ("orphans first", "        not workload.orphaned,\n", ""),
-        ("size", "-held_bytes(workload, limit_name),", "-workload.resident_bytes,"),
+        ("size", "-taken_bytes(workload, limit_name),", "-workload.resident_bytes,"),
         ("age", "        workload.started_at,\n", ""),
         ("name", "        workload.name,\n", ""),
         ("guard", "_guard(demand, snapshot, policy) or floor", "floor"),
@@ -164,11 +164,13 @@ MUTANTS = {
         ("the last resort is the host's", "limit.name == HOST and threshold", "threshold"),
         ("a GPU's own thresholds", "if kind_of(limit_name) != LimitKind.GPU:", "if True:"),
     ),
-    "forecast": (
+    "../node/fill": (
         ("a single jump", "sorted(slopes)[STEPS // 2]", "max(slopes)"),
         ("a finished load", ", 2 * slopes[0])", ", 1e99)"),
         ("growth in bursts", "(0.25, 1.5)", "(0.25,)"),
         ("a collapse", "(0.25, 1.5)", "(1.5,)"),
+    ),
+    "forecast": (
         ("half of the time to spare", "spare / 2", "spare"),
         ("the least grace", "max(MIN_GRACE_SECONDS, ", "max(0, "),
         ("the pod's own grace", "min(own, policy.max_grace_period)", "policy.max_grace_period"),
@@ -212,7 +214,9 @@ MUTANTS = {
         ("thrashing only at Critical", "if critical and memory.stall", "if memory.stall"),
     ),
     "share": (
-        ("the claim is in the guard", "managed + claimed_bytes", "managed"),
+        ("the claim is in the guard", "swapped + claimed_bytes", "swapped"),
+        ("our swap is in the guard", "managed + swapped", "managed"),
+        ("an outsider's swap is too", "max(limit.swapped_bytes, swapped)", "swapped"),
         ("unexplained is the host's", " if limit.name == HOST else 0", ""),
         ("mapped files are in use", " + max(limit.mapped_bytes, mapped)", ""),
     ),
@@ -224,6 +228,9 @@ MUTANTS = {
             "workload.resident_bytes if workload.namespace",
         ),
         ("a removed GPU", " or gpu.is_removed", ""),
+        ("swap is taken", "held + workload.size.swapped_bytes", "held"),
+    ),
+    "../node/device_memory": (
         ("device memory's cap", "min(declared, max(0, unexplained_bytes) - for_measured)", "declared"),
     ),
     "attempts": (

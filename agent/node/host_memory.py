@@ -19,7 +19,8 @@ _EXPLAINED = (
 )
 _MEMINFO = Table(
     "MemTotal MemAvailable",
-    f"{_EXPLAINED} Active(file) Inactive(file) Mapped Shmem Unevictable Hugetlb HugePages_Total Hugepagesize",
+    f"{_EXPLAINED} Active(file) Inactive(file) Mapped Shmem Unevictable Hugetlb HugePages_Total Hugepagesize "
+    "SwapTotal SwapFree",
 )
 _ARCSTATS = Table("size c_min", separator=r" +\d+ +")
 _NO_ARC = {"size": 0, "c_min": 0}
@@ -80,7 +81,8 @@ class HostMemory:
         mapped = mapped_file_bytes(cache=cache, mapped=kib["Mapped"], shared=kib["Shmem"], locked=kib["Unevictable"])
         explained = sum(kib[key] for key in _EXPLAINED.split()) * KIB + arc["size"]
         unexplained = max(0, min(total - explained, total - available)) if kib["AnonPages"] else 0
-        return Limit(HOST, total, available, mapped * KIB), unexplained
+        swapped = max(0, kib["SwapTotal"] - kib["SwapFree"] - kib["SwapCached"])  # the last are in memory as well
+        return Limit(HOST, total, available, mapped * KIB, swapped_bytes=swapped * KIB), unexplained
 
 
 def _hugepages_bytes(kib: dict[str, int]) -> int:

@@ -8,6 +8,7 @@ from typing import Protocol
 from agent.common.jobs import Clock
 from agent.node.cgroups import Cgroups
 from agent.node.claims import OpenClaims
+from agent.node.device_memory import credit_device_memory
 from agent.node.files import ReadError
 from agent.node.fill import FillHistory
 from agent.node.glance import Glance
@@ -16,12 +17,13 @@ from agent.node.host_memory import HostMemory, is_lxc_guest
 from agent.node.shared_cgroups import SharedCgroups
 from agent.node.shared_files import largest_shared_files
 from agent.node.stall import read_stall
+from agent.node.swap import with_swap
 from agent.node.unmanaged import UnmanagedSizes
 from agent.policy.config import Policy
 from agent.policy.ledger import Ledger
 from agent.policy.level import THRASHING_STALL
 from agent.policy.snapshot import Inventory, Limit, Memory, Snapshot
-from agent.policy.usage import credit_device_memory, with_gpu_limits
+from agent.policy.usage import with_gpu_limits
 from agent.policy.workload import Workload
 
 # One stalled pod on a busy node shows only faintly in the host's figure.
@@ -49,6 +51,7 @@ class Sampler:
         clock: Clock,
     ) -> None:
         self._host = host
+        self._proc_root = proc_root
         # In an LXC guest /proc/pressure is the host's, and the root of the cgroups is the guest's.
         is_guest = is_lxc_guest(proc_root)
         self._stall_path = f"{cgroups.root}/memory.pressure" if is_guest else f"{proc_root}/pressure/memory"
@@ -102,6 +105,8 @@ class Sampler:
             self._gpus.catch_up(workloads, memory)
             workloads, gpus = self._gpus.attribute(workloads)
             memory = with_gpu_limits(replace(memory, gpus=gpus), self._policy)
+        if any(limit.swapped_bytes for limit in memory.limits):
+            workloads = tuple(with_swap(workload, self._proc_root, self._cgroups) for workload in workloads)
         outsiders_bytes = sum(gpu.outsiders_host_bytes for gpu in memory.gpus)
         workloads = credit_device_memory(workloads, memory.unexplained_bytes - parked, outsiders_bytes)
         sized = [replace(coming[workload.key], claimant=workload) for workload in workloads if workload.key in coming]
@@ -115,7 +120,7 @@ class Sampler:
 
     def _with_rate(self, limit: Limit, now: float) -> Limit:
         rate = self._histories[limit.name].rate(now, limit.available_bytes)
-        return Limit(limit.name, limit.total_bytes, limit.available_bytes, limit.mapped_bytes, rate)
+        return replace(limit, fill_bytes_per_second=rate) if rate else limit
 
     def _stalled(self, workloads: tuple[Workload, ...], memory: Memory) -> tuple[str, ...]:
         if not memory.stall or max(memory.stall.some_10s, memory.stall.full_10s) < NOTICEABLE_STALL:

@@ -29,12 +29,7 @@ def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
     others = [other for other in snapshot.workloads if other.group == victim.group and other.key != victim.key]
     serving = [other.instance for other in others if other.ready and not other.terminating and not victim.ready]
     return Block(
-        id=attempt.id,
-        victim=victim,
-        at=attempt.at,
-        trigger=attempt.trigger,
-        limit=attempt.limit,
-        room_for=attempt.room_for,
+        **attempt.case,
         repeat=is_repeat(ledger, victim, attempt.at),
         enforced_since=attempt.at,
         bystanders=tuple(sorted(other.key for other in others)),
@@ -144,7 +139,7 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
         return Wait.EXPECTED
     if policy.respawn_policy == RespawnPolicy.NORMAL:
         return None
-    # There is room for it, and it would exceed its budget again, and so spend the evictions that a real shortage needs.
+    # There is room for it, and it would exceed its GPU limit again, and so spend the eviction budget.
     is_recent_repeat = block.repeat and snapshot.at - block.at < REPEAT_SECONDS
     if block.trigger == Trigger.GPU_LIMIT and is_recent_repeat and policy.enforce_gpu_limits:
         return Wait.GPU_LIMIT

@@ -14,7 +14,7 @@ from agent.policy.plan import plan_the_rest
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import Claim, ClaimStage, Limit, Memory, Snapshot, gpu_limit_name
 from agent.policy.usage import gpu_as_limit, held_bytes
-from agent.policy.workload import Size, Workload
+from agent.policy.workload import Size
 
 CLAIM_SECONDS = 600.0
 
@@ -54,13 +54,6 @@ def _demand(claim: Claim, limit: Limit, claimed_bytes: int, policy: Policy) -> D
         waives=frozenset({Skip.FLOOR}),  # the claimant is the one that stays
         is_precaution=True,
         is_urgent=claim.stage == ClaimStage.LOADING,  # it may take all of its memory at once
-    )
-
-
-def is_reached(workload: Workload) -> bool:
-    gpu_bytes = [size for _, size in workload.size.gpu_bytes] if workload.size else []
-    return (
-        workload.resident_bytes >= workload.expected_bytes and min(gpu_bytes, default=0) >= workload.expected_gpu_bytes
     )
 
 

@@ -1,8 +1,7 @@
-"""How fast memory is filling, and how much time that leaves."""
+"""How much time the fill rate leaves, and how much of it a victim gets."""
 
 import math
-from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from agent.policy.config import Mode, Policy
 from agent.policy.level import critical_bytes, watched_limits
@@ -10,29 +9,10 @@ from agent.policy.snapshot import Limit, Memory
 from agent.policy.usage import limits_of
 from agent.policy.workload import Workload
 
-Sample = tuple[float, int]  # a time, and the bytes available then
-
-# A short step catches a collapse within a second; a long one sees growth that comes in bursts.
-STEP_SECONDS = (0.25, 1.5)
-STEPS = 5
 # From the end of the grace period until memory is back. A kubelet takes 3 to 5 s.
 STOP_OVERHEAD_SECONDS = {Mode.HOST: 0.5, Mode.KUBERNETES: 5.0}
 # The Eviction API counts whole seconds, and 0 would delete the pod without waiting for it.
 MIN_GRACE_SECONDS = 1.0
-
-
-def fill_rate(history: Sequence[Sample], latest: Sample) -> float:
-    """Bytes per second, never negative. The median ignores a single jump, and the latest step ends a finished load."""
-    rate = 0.0
-    for step in STEP_SECONDS:
-        slopes, newer = [], latest
-        for _ in range(STEPS):
-            index = bisect_right(history, (newer[0] - step, math.inf))
-            older = history[index - 1] if index else (newer[0] - step, newer[1])
-            slopes.append((older[1] - newer[1]) / (newer[0] - older[0]))
-            newer = older
-        rate = max(rate, min(sorted(slopes)[STEPS // 2], 2 * slopes[0]))
-    return rate
 
 
 def seconds_to_critical(memory: Memory, policy: Policy) -> float:

@@ -35,16 +35,7 @@ def update_history(
     }
     for attempt in accepted:
         if attempt.trigger.is_eviction and attempt.id not in history:
-            history[attempt.id] = Eviction(
-                id=attempt.id,
-                victim=attempt.victim,
-                at=attempt.at,
-                trigger=attempt.trigger,
-                limit=attempt.limit,
-                room_for=attempt.room_for,
-                hold=holds.get(attempt.id, Hold()),
-                adopted=attempt.adopted,
-            )
+            history[attempt.id] = Eviction(**attempt.case, hold=holds.get(attempt.id, Hold()), adopted=attempt.adopted)
     for eviction_id in history.keys() & set(snapshot.inventory.ended):
         history[eviction_id] = replace(history[eviction_id], forgotten=True)
     return _still_needed(list(history.values()), ledger, snapshot.at, policy)

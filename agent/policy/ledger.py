@@ -4,8 +4,9 @@ An eviction begins as an `Attempt` and a `Block` with one id. Once the attempt i
 `Eviction` with that id. The three then end apart: with the victim, with the shortage, and with time.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from typing import Any
 
 from agent.policy.outcome import Hold, Result
 from agent.policy.reasons import Trigger, Wait
@@ -20,15 +21,25 @@ class Stage(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Attempt:
-    """One try to stop one workload, from the request until the workload has gone. `attempts.py` moves it on."""
+class Case:
+    """Who is stopped, and why. An eviction's attempt, its block and its entry in the history all have this."""
 
     id: str
     victim: Workload
     at: float
-    trigger: Trigger
+    trigger: Trigger = Trigger.CRITICAL
     limit: str = ""  # the name of the one that it is to relieve, if it is an eviction
     room_for: str = ""  # the title of the workload whose claim it is for
+
+    @property
+    def case(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Case)}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt(Case):
+    """One try to stop one workload, from the request until the workload has gone. `attempts.py` moves it on."""
+
     later_keys: tuple[str, ...] = ()  # the plan's other victims. It goes ahead only if they could be stopped too
     grace_seconds: float
     stage: Stage = Stage.REQUESTED
@@ -56,15 +67,9 @@ class Refusal:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Block:
+class Block(Case):
     """Keeps an evicted workload away. `blocks.py` lifts it."""
 
-    id: str
-    victim: Workload
-    at: float
-    trigger: Trigger = Trigger.CRITICAL
-    limit: str = ""
-    room_for: str = ""
     waiting_for: Wait = Wait.VICTIM
     repeat: bool = False  # the workload's previous eviction was less than an hour before
     hold: Hold = field(default_factory=Hold)
@@ -86,15 +91,9 @@ class Release:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Eviction:
+class Eviction(Case):
     """An eviction that took place. It counts in the budget, and towards a repeat. `history.py` keeps these."""
 
-    id: str
-    victim: Workload
-    at: float
-    trigger: Trigger
-    limit: str = ""
-    room_for: str = ""
     hold: Hold = field(default_factory=Hold)
     adopted: bool = False  # another agent made it, and has reported it
     forgotten: bool = False  # it counts in the budget, and no longer against the workload

@@ -12,7 +12,7 @@ from agent.policy.ledger import Ledger
 from agent.policy.reasons import Skip, Spared
 from agent.policy.share import share_of
 from agent.policy.snapshot import Snapshot
-from agent.policy.usage import held_bytes
+from agent.policy.usage import taken_bytes
 from agent.policy.workload import Role, Workload
 
 
@@ -71,7 +71,7 @@ def eviction_order(workload: Workload, limit_name: str) -> tuple[int, int, bool,
         workload.priority.rank,
         workload.pod_priority,
         not workload.orphaned,
-        -held_bytes(workload, limit_name),
+        -taken_bytes(workload, limit_name),
         workload.started_at,
         workload.name,
         workload.key,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agent.policy.snapshot import HOST, Limit, Snapshot
-from agent.policy.usage import held_bytes
+from agent.policy.usage import held_bytes, taken_bytes
 from agent.policy.workload import Workload
 
 
@@ -19,17 +19,18 @@ class Share:
 
 
 def share_of(limit: Limit, snapshot: Snapshot, claimant: Workload | None = None, claimed_bytes: int = 0) -> Share:
-    """Each page counts once, and alike on both sides. So do terminating workloads, and what claims will take."""
+    """Each page counts once, and alike on both sides. So do swap, and what claims have yet to take."""
     workloads = {workload.key: workload for workload in (*snapshot.workloads, claimant) if workload}
-    managed = mapped = 0
+    managed = mapped = swapped = 0
     for workload in workloads.values():
         if workload.size and (held := held_bytes(workload, limit.name)):
             managed += held
             mapped += workload.size.mapped_bytes
+            swapped += taken_bytes(workload, limit.name) - held
     # The kernel's figures give only a lower bound of the mapped pages, and so do the workloads' own.
     in_use = limit.total_bytes - limit.available_bytes + max(limit.mapped_bytes, mapped)
     return Share(
-        managed_bytes=managed + claimed_bytes,
-        in_use_bytes=min(limit.total_bytes, in_use + claimed_bytes),
+        managed_bytes=managed + swapped + claimed_bytes,
+        in_use_bytes=min(limit.total_bytes, in_use + claimed_bytes) + max(limit.swapped_bytes, swapped),
         unexplained_bytes=snapshot.unexplained_bytes if limit.name == HOST else 0,
     )

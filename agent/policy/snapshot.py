@@ -40,6 +40,7 @@ class Limit:
     available_bytes: int
     mapped_bytes: int = 0  # mapped files: in use, though they count as available
     fill_bytes_per_second: float = 0.0
+    swapped_bytes: int = 0  # known only for the host
 
     @property
     def is_gpu(self) -> bool:

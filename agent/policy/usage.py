@@ -34,6 +34,14 @@ def freed_bytes(workload: Workload, limit_name: str) -> int:
     return max(0, held - workload.size.mapped_bytes)
 
 
+def taken_bytes(workload: Workload, limit_name: str) -> int:
+    """With what it has pushed into swap, so that a leak counts in full."""
+    held = held_bytes(workload, limit_name)
+    if not (held and workload.size) or kind_of(limit_name) == LimitKind.GPU:
+        return held
+    return held + workload.size.swapped_bytes
+
+
 def may_hold(workload: Workload, limit_name: str) -> bool:
     return not workload.size or held_bytes(workload, limit_name) > 0
 
@@ -78,30 +86,6 @@ def gpu_as_limit(gpu: Gpu) -> Limit | None:
     if gpu.failure or not gpu.total_bytes or gpu.free_bytes is None:
         return None
     return Limit(gpu_limit_name(gpu.index), gpu.total_bytes, gpu.free_bytes, 0, gpu.fill_bytes_per_second)
-
-
-def credit_device_memory(
-    workloads: tuple[Workload, ...], unexplained_bytes: int, outsiders_bytes: int = 0
-) -> tuple[Workload, ...]:
-    """What devices hold of the host's memory counts only as far as the host has that much in use and unaccounted for.
-
-    Measurements, the outsiders' among them, have the first claim on it. A workload that has one declares nothing.
-    """
-    sizes = [(workload.size.device_bytes, workload.device_bytes) for workload in workloads if workload.size]
-    measured = outsiders_bytes + sum(measurement for measurement, _ in sizes)
-    declared = sum(declaration for measurement, declaration in sizes if not measurement)
-    for_measured = min(measured, max(0, unexplained_bytes))
-    for_declared = min(declared, max(0, unexplained_bytes) - for_measured)
-
-    def with_credit(workload: Workload) -> Workload:
-        size = workload.size
-        if size and size.device_bytes:
-            return replace(workload, size=replace(size, device_bytes=size.device_bytes * for_measured // measured))
-        if size and workload.device_bytes:
-            return replace(workload, size=replace(size, device_bytes=workload.device_bytes * for_declared // declared))
-        return workload
-
-    return tuple(map(with_credit, workloads))
 
 
 def grower(workloads: Iterable[Workload], limit_name: str) -> tuple[Workload, Growth] | None:

@@ -36,6 +36,7 @@ class Size:
     rss_bytes: int | None = None  # summed over its processes; only reported
     device_bytes: int = 0  # host memory that a device holds for it, outside its cgroup
     gpu_bytes: tuple[tuple[int, int], ...] = ()  # each GPU's index, and what it holds there
+    swapped_bytes: int = 0  # it shows who is the cause, and a stop frees only swap by it
 
 
 class Growth(NamedTuple):
@@ -75,7 +76,7 @@ class Workload:
     request_bytes: int = 0
     qos_class: str = ""
     device_bytes: int = 0  # as declared. Its size has the part of this that counts
-    gpu_limit_bytes: int = 0  # its budget on each GPU; 0 if it has none
+    gpu_limit_bytes: int = 0  # on each GPU; 0 if it has none
     is_gpu_limit_binding: bool = True  # if not, exceeding it is reported and no more
     expected_bytes: int = 0  # what it declares that it will hold once it has loaded
     expected_gpu_bytes: int = 0  # the same, on each GPU that it uses

@@ -125,6 +125,7 @@ def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name:
         "qos_class": workload.qos_class or None,
         "resident_bytes": workload.resident_bytes if workload.size else None,
         "would_free_bytes": freed_bytes(workload, limit_name) if workload.size else None,
+        "swapped_bytes": workload.size.swapped_bytes if workload.size else None,
         "rss_bytes": workload.size.rss_bytes if workload.size else None,
         "peak_bytes": peak.host_bytes,
         "peak_gpu_bytes": peak.gpu_bytes,

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from agent.node.fill import fill_rate
 from agent.policy.config import Mode
 from agent.policy.decide import Step
-from agent.policy.forecast import fill_rate, grace_seconds, is_out_of_time
+from agent.policy.forecast import grace_seconds, is_out_of_time
 from agent.policy.pace import headroom_bytes, is_news
 from agent.policy.snapshot import HOST, PODS, Inventory, Limit, Memory, Snapshot, Stall
 from tests.policy.builders import Node, workload

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent.node.fill import fill_rate
 from agent.policy.decide import State, decide
-from agent.policy.forecast import fill_rate, grace_seconds
+from agent.policy.forecast import grace_seconds
 from agent.policy.level import Level
 from agent.policy.outcome import Outcome, Result
 from agent.policy.reasons import Skip

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent.node.device_memory import credit_device_memory
 from agent.policy.reasons import Skip
 from agent.policy.snapshot import HOST, PODS, Limit, Memory
-from agent.policy.usage import credit_device_memory
 from agent.policy.workload import Size
 from tests.policy.builders import Node, workload
 
@@ -76,6 +76,12 @@ def test_production_does_not_pay_for_a_candidate_that_is_spared(fields, moves_on
 def test_a_pod_within_its_request_is_spared_only_when_asked():
     running = workload("modest", 300, request_bytes=300), workload("greedy", 250, request_bytes=100)
     assert (victim_of(*running), Node(respect_requests=True).step(*running).victim.name) == ("modest", "greedy")
+
+
+def test_swap_counts_for_the_order_by_size_and_on_both_sides_of_the_guard():
+    healthy, leaking = workload("healthy", 200), replace(workload("leaking", 0), size=Size(100, swapped_bytes=500))
+    assert victim_of(healthy, leaking, memory=Memory((Limit(HOST, 1000, 50, swapped_bytes=500),))) == "leaking"
+    assert victim_of(healthy, leaking, memory=Memory((Limit(HOST, 1000, 50, swapped_bytes=650),))) == Skip.BELOW_GUARD
 
 
 def test_an_orphan_goes_before_its_equals():
