@@ -21,6 +21,8 @@ from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Memory
 
 HEAD_START_SECONDS = 0.01
+# A victim needs a CPU to exit on, and on a busy node the reports that follow its signal would take that.
+GIVE_WAY_SECONDS = 0.001
 
 # The remedies that follow the backend's own. They are given a way to ask whether the attempt has been accepted.
 LastRemedies = Callable[[Attempt, Callable[[], bool]], tuple[Remedy, ...]]
@@ -95,8 +97,10 @@ class Evictor:
     def _work(self) -> float:
         for ladder in self._ladders:
             self._advance(ladder)
-        while self._waiting:
-            self._begin(*self._waiting.popleft())
+        if self._waiting:
+            while self._waiting:
+                self._begin(*self._waiting.popleft())
+            time.sleep(GIVE_WAY_SECONDS)
         self._ladders = tuple(ladder for ladder in self._ladders if not ladder.is_over)
         return min((ladder.seconds_to_wait for ladder in self._ladders), default=WHEN_WOKEN)
 

@@ -10,11 +10,16 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 0.1
+
+# The inbox of the reader that is kept waiting. An eviction reads three times, and a new thread takes 0.3 ms.
+_spare: list[SimpleQueue[Callable[[], None]]] = []
 
 
 class PatientReader(Generic[T]):
@@ -60,16 +65,33 @@ class PatientReader(Generic[T]):
             except Exception as error:
                 reading.set_exception(error)
 
-        thread = threading.Thread(target=read_all, name="process reader", daemon=True)
-        thread.start()
+        _on_a_spare_thread(read_all)
         count = -1
         while count < len(answers) and time.monotonic() < deadline:
             count = len(answers)
-            thread.join(self._patience_seconds)
-            if reading.done():
-                return reading.result()
+            with suppress(TimeoutError):
+                reading.exception(self._patience_seconds)  # it only waits
+                break
+        if reading.done():
+            return reading.result()
         is_left_behind = True
         so_far = answers.copy()
         if len(so_far) < len(pids):
             self._left_behind[pids[len(so_far)]] = reading
         return so_far
+
+
+def _on_a_spare_thread(work: Callable[[], None]) -> None:
+    try:
+        inbox = _spare.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="process reader", daemon=True).start()
+    inbox.put(work)
+
+
+def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    inbox.get()()
+    while not _spare:
+        _spare.append(inbox)
+        inbox.get()()
