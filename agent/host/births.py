@@ -4,21 +4,15 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-import psutil
-
 from agent.common.jobs import Clock
 from agent.host.scanner import Scanner
 from agent.node.commands import Argv
-from agent.node.files import Table, read
 from agent.node.patient import PatientReader
-from agent.node.processes import UNREADABLE, argv_of
+from agent.node.processes import UNREADABLE, argv_of, last_pid, processes_between
 
 LOOK_SECONDS = 0.2  # a step waits for a look
 # A supervisor forks, and a start script may run for a while, before either becomes the server.
 YOUNG_SECONDS = 3.0
-# Beyond this many new PIDs, listing the processes is cheaper than trying each.
-MOST_PIDS_TO_TRY = 100
-_STATUS = Table("Tgid")
 
 
 class Births:
@@ -34,7 +28,7 @@ class Births:
 
     def skip_to_now(self) -> None:
         """For just before a scan, which will find whatever has started by now."""
-        self._last_pid = _last_pid()
+        self._last_pid = last_pid()
 
     def look(self) -> None:
         """Any thread may."""
@@ -57,28 +51,12 @@ class Births:
                 self._ask_for_scan()
 
     def _new_pids(self) -> Iterable[int]:
-        before, last = self._last_pid, _last_pid()
-        self._last_pid = last
-        if before and last and 0 <= last - before <= MOST_PIDS_TO_TRY:
-            return filter(_is_process, range(before + 1, last + 1))
-        return self._scanner.unscanned_pids()
+        before, self._last_pid = self._last_pid, last_pid()
+        born = processes_between(before, self._last_pid)
+        return self._scanner.unscanned_pids() if born is None else born
 
 
 def _argv(pid: int) -> Argv | None:
     with suppress(*UNREADABLE):
         return argv_of(pid)
     return None
-
-
-def _last_pid() -> int | None:
-    """The PID that the kernel gave out last, to a process or to a thread."""
-    with suppress(*UNREADABLE):
-        return int((read(f"{psutil.PROCFS_PATH}/loadavg") or b"").split()[4])
-    return None
-
-
-def _is_process(pid: int) -> bool:
-    """A thread shows its process's command line, and a busy server starts many."""
-    with suppress(*UNREADABLE):
-        return _STATUS.read(f"{psutil.PROCFS_PATH}/{pid}/status") == {"Tgid": pid}
-    return False

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import psutil
 
-from agent.node.files import read, read_raw
+from agent.node.files import Table, read, read_raw
 from agent.node.patient import PatientReader
 
 T = TypeVar("T")
@@ -19,6 +19,9 @@ T = TypeVar("T")
 UNREADABLE = (psutil.Error, OSError, ValueError, IndexError, KeyError, RuntimeError)
 LONGEST_UNSEEN_SECONDS = 120.0
 CURRENT_SECONDS = 0.5  # a stop waits for that reading
+# Beyond this many new PIDs, listing the processes is cheaper than trying each.
+MOST_PIDS_TO_TRY = 100
+_STATUS = Table("Tgid")
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -87,6 +90,27 @@ def cpu_ns_of(pid: int) -> int | None:
         return None
 
 
+def last_pid() -> int | None:
+    """The PID that the kernel gave out last, to a process or to a thread. Not from loadavg, which lxcfs makes up."""
+    with suppress(*UNREADABLE):
+        return int(read(f"{psutil.PROCFS_PATH}/sys/kernel/ns_last_pid") or b"")
+    return None
+
+
+def processes_between(earlier: int | None, later: int | None) -> list[int] | None:
+    """Those that started between two readings of `last_pid`. None if only a list of all processes can tell."""
+    if not (earlier and later and 0 <= later - earlier <= MOST_PIDS_TO_TRY):
+        return None
+    return [pid for pid in range(earlier + 1, later + 1) if _is_process(pid)]
+
+
+def _is_process(pid: int) -> bool:
+    """A thread shows its process's command line, and a busy server starts many."""
+    with suppress(*UNREADABLE):
+        return _STATUS.read(f"{psutil.PROCFS_PATH}/{pid}/status") == {"Tgid": pid}
+    return False
+
+
 class ProcessTable(Generic[T]):
     """Listing 2,000 processes costs 3 ms and reading them 100 ms, so each is read again only as its age doubles.
 
@@ -104,9 +128,12 @@ class ProcessTable(Generic[T]):
         self._is_unchanged = is_unchanged
         self._reader = PatientReader[T | None]()
         self._schedule: dict[int, tuple[float, float]] = {}  # when each began, and when to look again
+        self._last_pid: int | None = None  # just before the last listing
 
     def refresh(self, now: float, again: Iterable[int] = ()) -> bool:
         """Whether an entry has changed. The processes in `again` are read whether they are due or not."""
+        # The kernel gives the last PID of the reader's namespace, which another /proc may not be.
+        last = last_pid() if psutil.PROCFS_PATH == "/proc" else None
         pids, entries, schedule = set(_pids()), self.entries.copy(), self._schedule.copy()
         for pid in schedule.keys() - pids:
             del schedule[pid]
@@ -126,9 +153,12 @@ class ProcessTable(Generic[T]):
         before, self.entries = self.entries, entries
         self.held_up = {pid: self.held_up.get(pid, now) for pid in wanted - found.keys()}
         self._schedule = schedule
+        self._last_pid = last
         return entries != before
 
     def unseen_pids(self) -> list[int]:
+        if self._last_pid and (born := processes_between(self._last_pid, last_pid())) is not None:
+            return born
         seen = self._schedule
         return [pid for pid in _pids() if pid not in seen]
 

@@ -208,13 +208,13 @@ def test_the_last_resort_stops_the_only_model_and_keeps_it_away(host, start_agen
     assert host.start(runaway.args).wait(30) == -signal.SIGTERM
 
 
-@pytest.mark.parametrize("has_loadavg", [False, True])
+@pytest.mark.parametrize("has_last_pid", [False, True])
 def test_a_workload_that_started_since_the_last_scan_is_chosen_for_the_shortage_that_it_caused(
-    host, start_agent, has_loadavg
+    host, start_agent, has_last_pid
 ):
     def last_pid(pid):
-        if has_loadavg:
-            write(host.kernel.proc / "loadavg", f"0.00 0.00 0.00 1/99 {pid}\n")
+        if has_last_pid:
+            write(host.kernel.proc / "sys/kernel/ns_last_pid", f"{pid}\n")
 
     host.workload("prod", priority="high")
     older = host.workload("older")

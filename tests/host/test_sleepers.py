@@ -2,12 +2,15 @@
 
 import secrets
 import subprocess
+import threading
 import time
 
 import psutil
+import pytest
 
 from agent.host.entries import Entry
 from agent.host.scanner import Scanner
+from agent.node.processes import MOST_PIDS_TO_TRY
 from tests.rig.waiting import until
 
 
@@ -34,3 +37,18 @@ def test_a_process_that_slept_through_scans_is_found_once_it_becomes_a_workload(
             until(lambda: not tree.root.is_alive, "its exit to be seen before it is reaped")
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("other_pids", [0, 2 * MOST_PIDS_TO_TRY])
+def test_a_victim_that_is_read_again_has_the_child_that_no_scan_has_seen(monkeypatch, other_pids):
+    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
+    name = f"server-{secrets.token_hex(8)}"
+    scanner = Scanner([Entry(name="server", executable=name)], False, [], lambda: None, time.time)
+    script = [name, "-c", "read; cat; true"]
+    with subprocess.Popen(script, executable="bash", stdin=subprocess.PIPE, bufsize=0) as process:
+        (tree,) = until(scanner.scan)
+        for _ in range(other_pids):
+            threading.Thread(target=int).start()  # a thread takes a PID too
+        process.stdin.write(b"\n")
+        (child,) = until(psutil.Process(process.pid).children)
+        assert scanner.reread(tree).pids == {process.pid, child.pid}

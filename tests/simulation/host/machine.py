@@ -194,7 +194,6 @@ class Machine:
                 f"agent.host.{module}.argv_of": self._argv
                 for module in ("births", "inspection", "supervisors.warnings")
             },
-            "agent.host.births.read": lambda _: None,
             "agent.host.backend.BIRTH_POLL_SECONDS": 1,
             "agent.host.inspection.cpu_ns_of": lambda _: None,
             "agent.node.patient.PatientReader.read_each": lambda _, read, pids, *__: {pid: read(pid) for pid in pids},
