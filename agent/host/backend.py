@@ -22,6 +22,7 @@ from agent.host.supervisors.warnings import Warnings
 from agent.host.trees import Tree
 from agent.ladder import Remedy, Stop
 from agent.node.processes import can_see_others
+from agent.policy.aftermath import Aftermath, Ending
 from agent.policy.claims import CLAIM_SECONDS
 from agent.policy.config import Policy
 from agent.policy.decide import Step
@@ -122,13 +123,16 @@ class HostBackend:
         running = self._scanner.still_running([tree for tree in self.trees if tree.root.process.pid not in leaving])
         self._offered = {tree.workload.key: tree for tree in (*running, *stopping)}
         trees = self._offered.values()
+        endings = dict.fromkeys(self._without_an_entry(), Ending.ENTRY_CHANGED)
+        endings |= dict.fromkeys(self.requests.ended, Ending.UNBLOCKED)
         return Inventory(
             workloads=tuple(tree.workload for tree in trees),
             stale=stale,
             notes=(*near_misses(running), *unnamed_models(running, self.catalog), *self._warnings.about(running)),
             entries=count_matches(self._entries, trees, self.catalog),
             claims=self._rooms.of(self.requests.rooms, running),
-            ended=(*self._without_an_entry(), *self.requests.ended),
+            ended=tuple(endings),
+            aftermaths=tuple(Aftermath(eviction_id, ending) for eviction_id, ending in endings.items()),
         )
 
     def measure(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], str]:

@@ -33,6 +33,7 @@ def test_a_live_agent_lifts_the_block_and_does_not_put_it_back(host, start_agent
     agent.await_workloads(2)
     agent.await_steps()
     assert returned.poll() is None
+    assert until(lambda: agent.logs("block_lifted"))[0]["message"].endswith("it was unblocked by hand")
 
     # The request was for that eviction, and not for the next.
     host.kernel.memory(CRITICAL)
