@@ -5,28 +5,20 @@ from dataclasses import dataclass
 
 from agent.kube.hold_pod import block_of
 from agent.kube.objects import has_finished, is_terminating, uid
+from agent.policy.snapshot import HOST
 from agent.report.changes import Kind
+from tests.simulation.cluster.choice import CULPRITS, SHORTAGES, TICK_SECONDS, WARNING_GIB, Choice, Plan
+from tests.simulation.cluster.debts import Debts
+from tests.simulation.cluster.disruption_budgets import allow_in_turn
 from tests.simulation.cluster.world import App
-from tests.simulation.promise import (
-    CRITICAL_SHARE,
-    FRESH_SECONDS,
-    GRACE_SECONDS,
-    OVERDUE_SECONDS,
-    SAVE_SECONDS,
-    TOTAL_GIB,
-    WARNING_SHARE,
-    Liveness,
-    is_spared,
-    may_pay_for,
-    promise,
-    rank,
-)
+from tests.simulation.promise import FRESH_SECONDS, GRACE_SECONDS, OVERDUE_SECONDS, SAVE_SECONDS, Liveness, promise
 
-CRITICAL_GIB, WARNING_GIB = CRITICAL_SHARE * TOTAL_GIB, WARNING_SHARE * TOTAL_GIB
 # After a fault: the longest that a hung watch goes unnoticed, and the longest backoff.
 CATCH_UP_SECONDS = 65 + 25
 # The longest chain of waits after that: an unanswered request, a victim that overstays, and a back-off.
 LIVENESS_SECONDS = 15 + GRACE_SECONDS + OVERDUE_SECONDS + 20
+BACK_OFF_SECONDS = 20
+NEWS_SECONDS = 0.1  # for a change to reach the agent through a sound API server
 
 
 @dataclass
@@ -35,12 +27,15 @@ class Attempt:
 
     id: str
     key: str
+    plan: Plan
     app: App
     at: float
     agent: object
     was_spared: bool  # protected or ineligible at the time
     was_evicted: bool
     awaited: list  # the earlier victims that still held their memory
+    is_called_for: bool = True
+    called_for_until: float = 0.0
     is_sent: bool = False
     grace: int = 0  # 0 until the server accepts it
     has_hold: bool = False
@@ -57,7 +52,8 @@ class Promises:
         self.attempts = []
         self.agent = None  # the process that runs now
         self.troubled_until = 0.0
-        self._is_critical, self._critical_until = False, 0.0
+        self._kernel = world.kernel
+        self._choice, self._debts = Choice(time, store, world, settings, note), Debts(time, store, world.kernel)
         self._unseen = set()  # the lists of pods that this agent knows to have failed
         self.liveness = Liveness(time, self._is_eviction_due, LIVENESS_SECONDS, note)
 
@@ -65,8 +61,26 @@ class Promises:
     def accepted(self):
         return [each for each in self.attempts if each.grace and not each.is_moot]
 
+    @property
+    def _is_informed(self):
+        """Whether the agent has had the time to learn all that is true, since the last fault of the API server."""
+        return self._time.now > self.troubled_until + CATCH_UP_SECONDS
+
+    def on_trouble(self, seconds):
+        self.troubled_until = max(self.troubled_until, self._time.now + seconds)
+        self._excuse(self.troubled_until + CATCH_UP_SECONDS)
+        self._debts.returns.forget()  # a pod that the agent does not see is an outsider to it
+
+    def on_pause(self, seconds):
+        self._choice.away_until = self._time.now + seconds
+        self._excuse(self._choice.away_until)
+
+    def _excuse(self, until):
+        self.liveness.excused_until = max(self.liveness.excused_until, until)
+
     def on_start(self, agent):
         self.agent, self._unseen = agent, set()
+        self._debts.on_start()
         for each in self.attempts:
             if each.is_forgotten and not self._holds_of(each.id):
                 each.has_hold = False
@@ -80,14 +94,31 @@ class Promises:
                 self._note("checked", "unsaved count")
 
     def on_state_lost(self):
+        self._debts.returns.forget()
         for each in self.attempts:
             each.is_forgotten = True
 
+    def on_state_behind(self, since):
+        """The state file lacks all that has happened since then."""
+        self._debts.returns.forget()
+        for each in self.attempts:
+            each.is_forgotten = True
+            if each.counted_at >= since - SAVE_SECONDS:
+                each.counted = 0
+
     def on_memory(self):
-        if self._is_critical:
-            self._critical_until = self._time.now
-        self._is_critical = self._world.is_readable and self._world.available_gib < CRITICAL_GIB
+        self._choice.on_memory()
+        self._debts.on_memory()
+        for each in self.attempts:
+            if not each.is_sent and each.agent is self.agent:
+                self._look_at_cause(each)
         self.liveness.look()
+
+    def _look_at_cause(self, attempt):
+        """Any shortage lets an eviction go ahead, whatever it was chosen for."""
+        if attempt.is_called_for:
+            attempt.called_for_until = self._time.now
+        attempt.is_called_for = self._choice.is_called_for(attempt.plan) or any(map(self._choice.is_short, SHORTAGES))
 
     def on_pods_seen(self, call, works):
         (self._unseen.discard if works else self._unseen.add)(call.namespace)
@@ -95,6 +126,7 @@ class Promises:
     def on_step(self, step, changes):
         if step.decision.eviction:
             self._on_decision(step.decision.eviction)
+        self._debts.on_step(step.state.ledger.attempts, self._is_informed)
         for change in changes:
             if change.kind == Kind.EVICTED:
                 self._on_counted(change.eviction_id)
@@ -107,18 +139,36 @@ class Promises:
                 self._on_lift(block, block.id in step.snapshot.inventory.ended, has_successor)
 
     def _on_decision(self, eviction):
-        now, key, settings = self._time.now, eviction.victim.key, self._settings
-        app = self._world.apps[eviction.victim.instance.rpartition("-")[0]]
+        now, key, settings, apps = self._time.now, eviction.victim.key, self._settings, self._world.apps
+        app = apps[eviction.victim.instance.rpartition("-")[0]]
+        claimant = apps.get(eviction.room_for.rpartition("/")[2].partition("-")[0])
+        plan = Plan(eviction.trigger, (key, *eviction.later_keys), claimant)
         promise(settings.eviction_enabled and not settings.dry_run, "nothing is evicted unless eviction is on")
-        promise(self._is_critical, "nothing is evicted but on a known, Critical reading")
         promise(not self._unseen, "nothing is evicted while the list of pods is known to be stale")
         spent = [each for each in self.accepted if now - each.at < settings.eviction_window and not each.is_forgotten]
         promise(len(spent) < settings.max_evictions, "the budget holds")
-        if now > max(self._world.changed_at + 0.5, self.troubled_until + CATCH_UP_SECONDS):
-            self._check_choice(key, app)
-        awaited = [each.key for each in self.accepted if self._is_awaited(each)]
+        if plan.trigger in ("expected", "gpu_limit") and settings.max_evictions > 1:
+            promise(len(spent) + len(plan.keys) < settings.max_evictions, "one eviction is left for a real shortage")
+        is_settled = self._is_informed and now > max(self._world.changed_at, self._choice.away_until) + NEWS_SECONDS
+        if plan.trigger in SHORTAGES or is_settled:  # the others rest on what the agent knows of the pods
+            promise(self._choice.is_called_for(plan), "nothing is evicted but for a cause that is known and true")
+        if is_settled:
+            self._choice.check(plan, self._refused())
+        if plan.trigger not in (*CULPRITS, "last_resort"):
+            self._debts.returns.check(HOST)
+        # The kernel's victim is dead already, and each GPU is a race of its own.
+        rivals = [each for each in self.accepted if (each.plan.trigger == "gpu_limit") == (plan.trigger == "gpu_limit")]
+        awaited = [each.key for each in rivals if self._is_awaited(each) and plan.trigger != "kernel_kill"]
         was_evicted = any(each.key == key for each in self.accepted)
-        self.attempts.append(Attempt(eviction.id, key, app, now, self.agent, is_spared(app), was_evicted, awaited))
+        was_spared = self._choice.is_exempt(app, plan.trigger)
+        self.attempts.append(Attempt(eviction.id, key, plan, app, now, self.agent, was_spared, was_evicted, awaited))
+
+    def _refused(self):
+        """The pods in a plan that has lately come to nothing, if a disruption budget may have been the cause."""
+        since = self._time.now - BACK_OFF_SECONDS - 1
+        tried = (each for each in self.attempts if not each.grace and max(each.at, self._choice.away_until) > since)
+        budgeted = {uid(pod) for pod in self._world.bound() if self._world.app_of(pod).was_budgeted}
+        return budgeted & {key for each in tried for key in each.plan.keys}
 
     def _is_awaited(self, attempt):
         # With its state lost and no hold, nothing tells a controller's evicted pod from one that a user drained.
@@ -126,51 +176,34 @@ class Promises:
         # Nor does a new agent wait for a pod whose object was deleted by force before it could see it.
         is_known &= attempt.agent is self.agent or any(uid(pod) == attempt.key for pod in self._store.pods())
         is_due = self._time.now - attempt.at < attempt.grace + OVERDUE_SECONDS
-        return is_known and is_due and attempt.key in self._world.sizes
-
-    def _check_choice(self, key, app):
-        """Only when the agent has had the time to learn all that is true."""
-        world = self._world
-        self._note("checked", "choice")
-        running = {uid(pod): world.app_of(pod) for pod in world.running()}
-        listed = sum(world.sizes.get(uid(pod), 0) for pod in self._store.pods())
-        promise(listed > (TOTAL_GIB - world.available_gib) / 2 - 1e-6, "the guard holds")
-        promise(len(running) > 1, "the last workload stays")
-        promise(key in running and not is_spared(app), "the victim is running, eligible and unprotected")
-
-        def order(each):
-            return rank(running[each]), -world.sizes[each]
-
-        ahead = [each for each in running if not is_spared(running[each]) and order(each) < order(key)]
-        tried = {each.key for each in self.attempts}
-        promise(tried.issuperset(ahead), "victims go by priority, then by size")
-        is_production = app.priority in ("high", "critical")
-        promise(not is_production or all(order(each)[0] == order(key)[0] for each in ahead), "production does not pay")
+        return is_known and is_due and attempt.key in self._kernel.cgroups
 
     def _is_eviction_due(self):
-        world, settings, now = self._world, self._settings, self._time.now
-        if not (self.agent and self._is_critical and settings.eviction_enabled and not settings.dry_run):
+        settings, now, choice = self._settings, self._time.now, self._choice
+        if not (self.agent and choice.is_short("critical") and settings.eviction_enabled and not settings.dry_run):
+            return False
+        if self._debts.may_wait and not choice.is_short("last_resort"):
             return False
         # An agent with no state file dates a bare pod's eviction from when it sees it, a minute later at most.
         recent = [each for each in self.attempts if now - each.at < settings.eviction_window + 60 * each.is_forgotten]
-        running = {uid(pod): world.app_of(pod) for pod in world.running()}
-        spent = {each.key for each in recent if each.key not in running}
-        listed = sum(world.sizes.get(uid(pod), 0) for pod in self._store.pods())
-        is_the_cause = listed > (TOTAL_GIB - world.available_gib) / 2 + 1e-6
-        if len(spent) >= settings.max_evictions or len(running) < 2 or not is_the_cause:
-            return False
-        evictable = [app for app in running.values() if not is_spared(app)]
-        return any(app.name not in self._store.budgeted and may_pay_for(app, evictable) for app in evictable)
+        spent = {each.key for each in recent} - set(map(uid, self._world.running()))
+        return len(spent) < settings.max_evictions and choice.has_victim()
 
     def on_send(self, call):
         if call.subresource != "eviction" or "gracePeriodSeconds" not in call.body["deleteOptions"]:
             return
         key = call.body["deleteOptions"]["preconditions"]["uid"]
         call.attempt = attempt = next(each for each in reversed(self.attempts) if each.key == key)
-        attempt.is_sent = True
-        is_fresh = self._is_critical or self._time.now - self._critical_until < FRESH_SECONDS
-        promise(is_fresh, "no eviction is sent once memory has recovered or cannot be read")
-        promise(not (attempt.was_spared and is_spared(attempt.app)), "nothing protected or ineligible is stopped")
+        self._look_at_cause(attempt)
+        attempt.is_sent, trigger = True, attempt.plan.trigger
+        # A claim and a GPU limit are looked at in each step, and a shortage in each poll.
+        fresh_seconds = FRESH_SECONDS + (0 if trigger in SHORTAGES else TICK_SECONDS)
+        is_fresh = attempt.is_called_for or self._time.now - attempt.called_for_until < fresh_seconds
+        if trigger in SHORTAGES or (self._is_informed and trigger != "kernel_kill"):
+            is_killed = key in self._kernel.cgroups and self._kernel.cgroups[key].kills  # that is why it has recovered
+            promise(is_fresh or is_killed, "no eviction is sent once memory has recovered or cannot be read")
+        is_spared = attempt.was_spared and self._choice.is_exempt(attempt.app, trigger)
+        promise(not is_spared, "nothing protected or ineligible is stopped")
         promise(not attempt.was_evicted, "no eviction is repeated")
         promise(not attempt.awaited, "one victim at a time")
 
@@ -182,8 +215,23 @@ class Promises:
             promise(0 < grace <= min(10, attempt.app.grace_seconds), "the grace period is capped, and never 0")
             attempt.grace, attempt.has_hold = grace, bool(self._holds_of(attempt.id))
             attempt.is_moot = is_terminating(pod)
+            self._check_the_rest(attempt)
             self.liveness.on_eviction()
             self._note("accepted", "held" if attempt.has_hold else "unheld", pod["metadata"]["name"])
+
+    def _check_the_rest(self, attempt):
+        """As the first victim of a plan goes, if the pods and the disruption budgets are still as they were."""
+        pods = {uid(pod): pod for pod in self._store.pods()}
+        if len(attempt.plan.keys) > 1 and self._is_informed and self._world.changed_at < attempt.at - NEWS_SECONDS:
+            victims = [pods[key] for key in attempt.plan.keys]
+            self._note("checked", "whole plan allowed")
+            is_allowed = allow_in_turn(self._store.disruption_budgets, victims, list(pods.values()))
+            promise(is_allowed, "no plan is stopped half way by a disruption budget that was there before")
+
+    def on_end_cgroup(self, key):
+        promise(self._settings.kernel_backstop, "no cgroup is ended without the backstop")
+        is_running = any(uid(pod) == key for pod in self._world.running())
+        promise(not is_running, "no cgroup is ended unless the API server has let its pod go")
 
     def _on_counted(self, eviction_id):
         attempt = next(each for each in self.attempts if each.id == eviction_id)
@@ -202,12 +250,12 @@ class Promises:
         attempt = next((each for each in self.attempts if each.id == block.id), None)
         if not attempt or attempt.is_lifted:
             return
-        attempt.is_lifted, world = True, self._world
+        attempt.is_lifted, kernel = True, self._kernel
         if is_early:
             is_by_hand = attempt.app.edited_at >= attempt.at
             promise(is_by_hand or has_successor, "a block ends early only by a user's hand, or for a later block")
         else:
-            promise(world.is_readable and world.available_gib >= WARNING_GIB, "a block lifts only at Normal")
+            promise(kernel.is_readable and kernel.available_gib >= WARNING_GIB, "a block lifts only at Normal")
             promise(not self._unseen, "nothing lifts on stale data")
             promise(not self._is_awaited(attempt), "a block outlasts its victim")
 

@@ -4,13 +4,14 @@ import json
 from functools import cache
 
 from agent.kube.objects import format_time, is_terminating, phase
+from tests.simulation.cluster.disruption_budgets import refusing
 
 POD, SERVICE, REPLICA_SET = "pods", "inferenceservices", "replicasets"
 OK = 200, b"{}"
 
 
-def refusal(code, reason, **details):
-    return code, json.dumps({"code": code, "reason": reason, "message": reason, "details": details}).encode()
+def refusal(code, reason, message="", **details):
+    return code, json.dumps({"code": code, "reason": reason, "message": message or reason, "details": details}).encode()
 
 
 @cache
@@ -35,7 +36,7 @@ class Store:
         self.objects = {}
         self.log = []  # every change; its position is the resourceVersion
         self.watchers = []
-        self.budgeted = set()  # the apps under a disruption budget that allows nothing
+        self.disruption_budgets = []
         self.on_change = self.on_eviction = self.on_delete = None
         self._encoded = {}
 
@@ -80,13 +81,17 @@ class Store:
         if not pod["spec"].get("nodeName") or not grace:
             self.remove(pod)
         elif not is_terminating(pod):
-            pod["metadata"] |= {"deletionTimestamp": format_time(self._time.now), "deletionGracePeriodSeconds": grace}
+            deadline = format_time(self._time.now + grace)
+            pod["metadata"] |= {"deletionTimestamp": deadline, "deletionGracePeriodSeconds": grace}
             self.changed(pod)
 
     def answer(self, call):
         """The status and the body."""
         if call.plural in ("version", "events"):
             return OK
+        if call.plural == "poddisruptionbudgets":
+            items = [budget.as_json(self.pods()) for budget in self.disruption_budgets]
+            return 200, json.dumps({"metadata": {}, "items": items}).encode()
         if not call.name:
             return self._list(call) if call.method == "GET" else self._create(call)
         if not (each := self.get(call.plural, call.namespace, call.name)):
@@ -103,7 +108,7 @@ class Store:
             self.on_delete(each)
             self.remove(each)
         else:
-            self._patch(each, call.body["status"]["conditions"])
+            self.patch(each, call.body["status"]["conditions"])
         return OK
 
     def _list(self, call):
@@ -116,15 +121,20 @@ class Store:
         return 201, self._encoded[_key(self.create(call.plural, call.namespace, call.body))]
 
     def _evict(self, call, pod, options):
-        if phase(pod) == "Running" and not is_terminating(pod) and pod["metadata"]["labels"]["app"] in self.budgeted:
+        budgets = refusing(self.disruption_budgets, pod, self.pods())
+        if len(budgets) > 1:
+            return refusal(500, "InternalError", "This pod has more than one PodDisruptionBudget")
+        if budgets:
             return refusal(429, "TooManyRequests", causes=[{"reason": "DisruptionBudget"}])
+        if options.get("dryRun") == ["All"]:
+            return OK
         grace = options.get("gracePeriodSeconds", pod["spec"]["terminationGracePeriodSeconds"])
         self.on_eviction(call, pod, grace)
-        self._patch(pod, [{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}])
+        self.patch(pod, [{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}])
         self.terminate(pod, grace)
         return OK
 
-    def _patch(self, each, conditions):
+    def patch(self, each, conditions):
         """A pod's conditions merge by type. A custom resource's are replaced."""
         kept = each["status"].get("conditions", []) if each["kind"] == POD else []
         each["status"]["conditions"] = list({one["type"]: one for one in (*kept, *conditions)}.values())

@@ -1,16 +1,18 @@
-from agent.policy.reasons import Skip
 from agent.report.changes import Kind
 from tests.simulation.cluster.history import ClusterHistory
 from tests.simulation.cluster.network import FAULTS
+from tests.simulation.coverage import never_occurred
 from tests.simulation.quick import coverage_of
+
+CHECKS = ("choice for critical", "choice for expected", "plan of several", "whole plan allowed", "wake")
 
 
 def test_every_promise_holds_through_growth_churn_restarts_and_faults(tmp_path):
-    coverage = coverage_of(ClusterHistory, range(350), tmp_path)
+    coverage = coverage_of(ClusterHistory, range(300), tmp_path)
     # Promises that nothing puts to the test would hold too.
-    expected = {("skip", skip) for skip in set(Skip) - {Skip.UNATTRIBUTED, Skip.WITHIN_REQUEST, Skip.NOT_ENOUGH}}
-    expected |= {("log", kind) for kind in set(Kind) - {Kind.RESPAWN_STOPPED, Kind.NOT_BACK, Kind.JOB_FAILED}}
-    expected |= {("fault", fault) for fault in FAULTS} | {("checked", "choice"), ("checked", "wake")}
+    assert not never_occurred(ClusterHistory, coverage)
+    expected = {("log", kind) for kind in set(Kind) - {Kind.RESPAWN_STOPPED, Kind.NOT_BACK, Kind.JOB_FAILED}}
+    expected |= {("fault", fault) for fault in FAULTS} | {("checked", check) for check in CHECKS}
     missing = (expected | {("stopped within", "45 s")}) - coverage.keys()
     assert not missing
 

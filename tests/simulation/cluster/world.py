@@ -1,17 +1,13 @@
-"""A model of one node of 64 GiB, with its kernel and kubelet, and of the scheduler and the controllers."""
+"""A model of one node's kubelet, of the scheduler and the controllers, and of what users do."""
 
 from dataclasses import dataclass
 
-from agent.common.quantity import GIB
 from agent.declared.pods import HOLD_LABEL, MANAGED_LABEL, PREFIX, SERVICE_LABEL
-from agent.kube.objects import format_time, has_finished, is_terminating, phase, uid
-from agent.node.files import ReadError
-from agent.policy.snapshot import HOST, Limit
+from agent.kube.objects import condition, format_time, has_finished, is_terminating, phase, uid
 from tests.simulation.cluster.store import POD, REPLICA_SET, SERVICE
-from tests.simulation.promise import TOTAL_GIB
 
 NODE, NAMESPACE, HOLD_NAMESPACE = "node", "models", "watchdog"
-SCHEDULER_RETRY_SECONDS = 300
+SCHEDULER_RETRY_SECONDS, RESTART_SECONDS = 300, 10
 
 
 @dataclass
@@ -27,56 +23,25 @@ class App:
     replicas: int = 1
     grace_seconds: int = 30
     stop_seconds: float = 1  # how long its pods take to go, whatever they were granted
+    load_seconds: int = 0  # how long they take to reach their size. They are Ready then
+    mapped_gib: float = 0  # besides `gib`
+    request_gib: int = 0
+    expected_gib: int = 0  # its claim
+    gpu_gib: float = 0
+    gpu_limit_gib: int = 0
+    leaves_share: float = 0  # of a pod's memory, which stays in use when it has gone
+    leaves_seconds: float = 0
+    was_budgeted: bool = False  # a disruption budget has covered it at some time
     edited_at: float = 0  # when a user last changed its template, deleted it, or deleted its hold
 
 
 class World:
-    """It also answers for `HostMemory` and `Cgroups`."""
-
-    root = kubepods = "/model"
-
-    def __init__(self, time, store):
-        self._time, self._store = time, store
+    def __init__(self, time, store, kernel):
+        self._time, self._store, self.kernel = time, store, kernel
         self.apps = {}
-        self.sizes = {}  # of the pods that hold memory, by UID
-        self.pods = {}  # their cgroups
-        self.outsider_gib = 2.0
-        self.is_readable = True
         self.changed_at = 0.0
-        self.on_memory = None
         self._made = 0
         store.on_change = self._react
-
-    # The kernel.
-
-    @property
-    def available_gib(self):
-        return max(0.0, TOTAL_GIB - self.outsider_gib - sum(self.sizes.values()))
-
-    def read(self):
-        if not self.is_readable:
-            raise ReadError("meminfo is empty or cut short")
-        return Limit(HOST, TOTAL_GIB * GIB, int(self.available_gib * GIB)), 0
-
-    def parked_bytes(self):
-        return 0
-
-    def ceiling(self, _):
-        return None
-
-    def rescan(self):
-        self.pods = {key: key for key in self.sizes}
-
-    def usage(self, key):
-        return (int(self.sizes[key] * GIB), 0) if key in self.sizes else None
-
-    def resize(self, key, gib):
-        """None frees its cgroup."""
-        if gib is None:
-            self.sizes.pop(key, None)
-        else:
-            self.sizes[key] = gib
-        self.on_memory()
 
     # What users do.
 
@@ -103,6 +68,11 @@ class World:
             pod["metadata"]["annotations"] = _annotations(app)
             self._store.changed(pod)
 
+    def set_disruption_budgets(self, budgets):
+        self._store.disruption_budgets, self.changed_at = budgets, self._time.now
+        for name in (name for budget in budgets for name in budget.apps):
+            self.apps[name].was_budgeted = True
+
     def roll_out(self, app):
         if controller := self._store.get(REPLICA_SET, NAMESPACE, app.name):
             app.edited_at = self._time.now
@@ -125,9 +95,14 @@ class World:
     def pods_of(self, app):
         return [pod for pod in self._store.pods() if pod["metadata"]["labels"].get("app") == app.name]
 
+    def bound(self):
+        return [pod for pod in self._store.pods() if pod["spec"].get("nodeName") and "app" in pod["metadata"]["labels"]]
+
     def running(self):
-        pods = (pod for pod in self._store.pods() if uid(pod) in self.sizes)
-        return [pod for pod in pods if not is_terminating(pod)]
+        return [pod for pod in self.bound() if uid(pod) in self.kernel.cgroups and not is_terminating(pod)]
+
+    def was_evicted(self, pod):
+        return bool(condition(pod, "DisruptionTarget"))
 
     def holds(self):
         return [pod for pod in self._store.pods() if HOLD_LABEL in pod["metadata"]["labels"]]
@@ -154,10 +129,11 @@ class World:
         metadata = {
             "name": f"{app.name}-{self._made}",
             "labels": {"app": app.name} | ({SERVICE_LABEL: app.name} if is_service else {MANAGED_LABEL: "true"}),
-            "annotations": {} if is_service else _annotations(app),
+            "annotations": _annotations(app),
             "ownerReferences": owners,
         }
-        spec = {"terminationGracePeriodSeconds": app.grace_seconds, "containers": [{"name": "main"}]}
+        container = {"name": "main", "resources": {"requests": {"memory": f"{app.request_gib}Gi"}}}
+        spec = {"terminationGracePeriodSeconds": app.grace_seconds, "containers": [container]}
         self._store.create(POD, NAMESPACE, {"metadata": metadata, "spec": spec})
 
     def _react(self, each, kind):
@@ -171,6 +147,7 @@ class World:
             after(0.2, self._schedule, each)
         elif kind == "DELETED" or is_terminating(each):
             self.changed_at = self._time.now
+            self.kernel.on_change()
             after(0.2, self.reconcile, self.app_of(each))
             after(self.app_of(each).stop_seconds, self._finish, each)
 
@@ -187,13 +164,42 @@ class World:
 
     def _start(self, pod):
         if self._store.exists(pod) and phase(pod) == "Pending" and not is_terminating(pod):
-            self.changed_at = self._time.now
-            self.resize(uid(pod), self.app_of(pod).gib)
+            self.kernel.start(uid(pod), self.app_of(pod))
             pod["status"] |= {"phase": "Running", "startTime": format_time(self._time.now)}
-            self._store.changed(pod)
+            self._set_ready(pod, False)
+            self._time.after(0.1, self._load, pod)
+
+    def _load(self, pod, second=0):
+        app = self.app_of(pod)
+        self.kernel.resize(uid(pod), app.gib * (second + 1) / (app.load_seconds + 1))
+        if second >= app.load_seconds:
+            self._set_ready(pod, True)
+        elif uid(pod) in self.kernel.cgroups:
+            self._time.after(1, self._load, pod, second + 1)
+
+    def _set_ready(self, pod, is_ready):
+        if self._store.exists(pod) and not is_terminating(pod):
+            self.changed_at = self._time.now
+            self._store.patch(pod, [{"type": "Ready", "status": str(is_ready)}])
+
+    def run_out_of_memory(self):
+        """The kubelet restarts the container that the kernel kills, in the same pod."""
+        key = self.kernel.kill_for_memory()
+        for pod in self.running():
+            if uid(pod) == key:
+                self._set_ready(pod, False)
+                self._time.after(RESTART_SECONDS, self._load, pod)
+        return key
+
+    def end_cgroup(self, key):
+        """Whether anything ran there. Nothing stands between SIGKILL and the end of an evicted pod."""
+        for pod in self.bound():
+            if uid(pod) == key and key in self.kernel.cgroups:
+                self._time.after(0.1, self._finish, pod)
+        return key in self.kernel.cgroups
 
     def _finish(self, pod):
-        self.resize(uid(pod), None)
+        self.kernel.exit(uid(pod))
         self._time.after(0.5, self._store.remove, pod)
 
     def _expire(self, hold):
@@ -203,9 +209,13 @@ class World:
 
 
 def _policy(app):
-    return {"priority": app.priority, "evictionProtection": app.protected, "runtime": app.runtime}
+    sharing = {"gpuSharing": {"memoryLimitGiB": app.gpu_limit_gib}} if app.gpu_limit_gib else {}
+    return {"priority": app.priority, "evictionProtection": app.protected, "runtime": app.runtime} | sharing
 
 
 def _annotations(app):
-    policy = {"priority": app.priority, "eviction-protection": str(app.protected), "runtime": app.runtime}
-    return {PREFIX + key: value for key, value in policy.items()}
+    declared = {"expected-memory": app.expected_gib and f"{app.expected_gib}Gi"}
+    if app.kind != "service":
+        declared |= {"priority": app.priority, "eviction-protection": str(app.protected), "runtime": app.runtime}
+        declared |= {"gpu-memory-limit": app.gpu_limit_gib and f"{app.gpu_limit_gib}Gi"}
+    return {PREFIX + key: value for key, value in declared.items() if value}
