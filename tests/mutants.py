@@ -272,7 +272,7 @@ MUTANTS = {
         ("a GPU that has gone", "< FIRST_ANSWER_SECONDS", "< 1e9"),
         ("the room that it made", " or block.room_for == weighed.claim.claimant.title", ""),
         ("a claim that does not stand", "if weighed.stands or", "if True or"),
-        ("over its budget again", "and is_recent_repeat and", "and False and"),
+        ("over its GPU limit again", "and is_recent_repeat and", "and False and"),
         ("already back", " or _is_back(block, snapshot, policy)", ""),
         ("a refusal undoes the block", "*undone, *inventory.ended", "*inventory.ended"),
         ("a model is not awaited", " and block.victim.role == Role.WHOLE", ""),

@@ -169,8 +169,8 @@ class HostBackend:
     def follow(self, step: Step) -> None:
         self._ledger = ledger = step.state.ledger
         self.requests.set_ledger(ledger)
-        self.starts.follow(step)
-        self._warnings.follow_step(step)
+        self.starts.note_blocks(step)
+        self._warnings.note_respawns(step)
         self._had_claims = bool(step.snapshot.inventory.claims)
         if step.decision.eviction:
             return  # a scan would compete with it, and its answer brings another step
@@ -278,7 +278,7 @@ class HostBackend:
             self._sizes.measure_sharing(trees, self._clock())
         before, self.trees = self.trees, trees
         self._births_scanned = births
-        self._warnings.follow_scan(trees)
+        self._warnings.check(trees)
         if self._behind_since or [tree.workload for tree in before] != [tree.workload for tree in trees]:
             self._on_change()
 

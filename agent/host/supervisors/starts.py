@@ -72,7 +72,7 @@ class Starts:
                 self._stopping -= Counter([start.block_id])
             self.job.wake()
 
-    def follow(self, step: Step) -> None:
+    def note_blocks(self, step: Step) -> None:
         """It must see a step before the evictor does, or a block would seem to have ended before it began."""
         self._running = {workload.group for workload in step.snapshot.workloads if not workload.terminating}
         before, self._blocks = self._blocks, {block.id: block for block in step.state.ledger.blocks}

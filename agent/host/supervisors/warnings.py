@@ -35,12 +35,12 @@ class Warnings:
         self._respawning: dict[str, str] = {}  # by block, the name of a workload that has come back during it
         self.job = Job("supervisor check", self._look)
 
-    def follow_scan(self, trees: Sequence[Tree]) -> None:
+    def check(self, trees: Sequence[Tree]) -> None:
         before, self._trees = self._trees, trees
         if _keys(before) != _keys(trees):
             self.job.wake()
 
-    def follow_step(self, step: Step) -> None:
+    def note_respawns(self, step: Step) -> None:
         """Whatever restarts a workload shows itself in the end, also one that is not known here."""
         respawns = [attempt.victim for attempt in step.decision.attempts if attempt.trigger == Trigger.RESPAWN]
         self._respawning = {
