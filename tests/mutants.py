@@ -57,7 +57,7 @@ MUTANTS = {
     "demand": (("mapped files", "held_bytes if self.counts_mapped else freed_bytes", "held_bytes"),),
     "victims": (
         ("a veto", "if any(ranking.veto for ranking in rankings):", "if False:"),
-        ("only if it is enough", "elif not all(_is_met(ranking.demand, victims) for ranking in rankings):", "elif 0:"),
+        ("only if it is enough", "if all(_is_met(ranking.demand, plan) for ranking in rankings):", "if True:"),
         ("the reprieve", "victims = rest", "pass"),
         ("from the most important down", "in victims[::-1]:", "in victims:"),
         ("exactly enough", ">= demand.missing_bytes\n", "> demand.missing_bytes\n"),
@@ -67,7 +67,8 @@ MUTANTS = {
         ("what fills meanwhile", "demand.limit.fill_bytes_per_second *", "0 *"),
         ("beside a larger one that was refused", "(*larger, *refused)", "larger"),
         ("small on an unknown GPU", " or Skip.NOT_ENOUGH in demand.waives", ""),
-        ("unready replica", "if victim.ready and victim.group:", "if False:"),
+        ("unready replica", "if victims and victims[0].ready and victims[0].group:", "if False:"),
+        ("an unready replica that is not enough", "rankings[0]), victims):", "rankings[0]),):"),
     ),
     "plan": (
         ("opt-in", "if not (policy.eviction_enabled or", "if not (True or"),

@@ -20,10 +20,11 @@ def choose_victims(rankings: Sequence[Ranking], policy: Policy) -> list[Workload
         return []
     victims = _least_that_is_enough(rankings)
     if not rankings[0].demand.is_precaution:
-        victims = _without_those_too_small(victims, rankings[0], policy)
-    elif not all(_is_met(ranking.demand, victims) for ranking in rankings):
-        return []
-    return [_unready_replica_or(victim, victims, rankings[0]) for victim in victims[:1]] + victims[1:]
+        return _with_unready_replica(_without_those_too_small(victims, rankings[0], policy), rankings[0])
+    for plan in (_with_unready_replica(victims, rankings[0]), victims):
+        if all(_is_met(ranking.demand, plan) for ranking in rankings):
+            return plan
+    return []
 
 
 def _least_that_is_enough(rankings: Sequence[Ranking]) -> list[Workload]:
@@ -68,10 +69,10 @@ def _without_those_too_small(victims: list[Workload], ranking: Ranking, policy: 
     return victims if suffice_alone or complete_a_plan else _least_that_is_enough([replace(ranking, line=larger)])
 
 
-def _unready_replica_or(victim: Workload, victims: Sequence[Workload], ranking: Ranking) -> Workload:
+def _with_unready_replica(victims: list[Workload], ranking: Ranking) -> list[Workload]:
     """In a rolling update the old pod serves and the new one is still loading, so the new one is the smaller loss."""
-    if victim.ready and victim.group:
+    if victims and victims[0].ready and victims[0].group:
         for replica, spared in ranking.standings:
-            if replica.group == victim.group and not replica.ready and not spared and replica not in victims:
-                return replica
-    return victim
+            if replica.group == victims[0].group and not replica.ready and not spared and replica not in victims:
+                return [replica, *victims[1:]]
+    return victims

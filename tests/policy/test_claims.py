@@ -130,6 +130,13 @@ def test_a_claim_takes_the_least_that_is_enough():
     assert (eviction.victim, eviction.later_keys) == (small, ("low",))
 
 
+@pytest.mark.parametrize(("loaded", "expected"), [(199, "old"), (200, "new")])
+def test_a_replica_that_is_not_ready_goes_for_a_claim_only_if_that_makes_the_room(loaded, expected):
+    running = workload("old", 300, "low", group="g"), workload("new", loaded, "low", group="g", ready=False)
+    eviction = Node().step(*running, available=400, claims=(claim(500),)).eviction
+    assert (eviction.victim.name, eviction.later_keys) == (expected, ())
+
+
 def test_one_victim_that_meets_a_claim_under_two_limits_reprieves_the_other():
     plain, both = workload("plain", 300, "batch"), replace(LOW, size=Size(300, gpu_bytes=((0, 60),)))
     memory = replace(on_gpus(40), limits=(Limit(HOST, 1000, 400),))
