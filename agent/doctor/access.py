@@ -60,6 +60,7 @@ def _rights(options: Options, has_crd: bool, may_act: bool) -> list[Right]:
     if may_act:
         rights += [("create", "pods/eviction", managed), ("create", "pods", holds), ("delete", "pods", holds)]
         rights += [("list", "replicasets.apps", managed), ("get", "cronjobs.batch", managed)]
+        rights += [("list", "poddisruptionbudgets.policy", managed)]
     return rights
 
 

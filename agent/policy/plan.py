@@ -1,7 +1,7 @@
 """Who must go now to meet a demand, or why nobody does. The first rule that applies is the answer."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent.policy.check import still_missing, why_wait
 from agent.policy.config import Policy
@@ -64,7 +64,9 @@ def plan_the_rest(demands: Sequence[Demand], ledger: Ledger, snapshot: Snapshot,
     rankings = [rank(demand, ledger, snapshot, policy) for demand in rest]
     victims = tuple(choose_victims(rankings, policy))
     if not victims:
-        return _why_none_is_chosen(rankings)
+        plan = _why_none_is_chosen(rankings)
+        is_spent = plan.skip in _PASSING.values() and evictions_left(ledger, snapshot.at, policy) <= 0
+        return replace(plan, skip=Skip.RATE_LIMITED) if is_spent else plan
     demand = next((demand for demand in rest if demand.relief_bytes(victims[0])), rest[0])
     return Plan(demand, _why_not_now(demand, victims, ledger, snapshot.at, policy), victims)
 
@@ -90,7 +92,7 @@ def _why_none_is_chosen(rankings: Sequence[Ranking]) -> Plan:
         if spared := [workload for workload, own in standings if own == reason]:
             is_about_all = skip in (Skip.ALL_PROTECTED, Skip.RUNTIME_INELIGIBLE) and not demand.culprit
             return Plan(demand, skip, () if is_about_all else (spared[0],))
-    return Plan(demand, Skip.NOT_ENOUGH)
+    return Plan(demand, Skip.NOT_ENOUGH if demand.claimant else Skip.FLOOR)  # or only a daemon is left
 
 
 def _why_not_now(

@@ -1,4 +1,4 @@
-"""From the first release, which is run from the repository's history, in the middle of a block."""
+"""From each earlier release, which is run from the repository's history, in the middle of a block."""
 
 import json
 import signal
@@ -11,31 +11,31 @@ import pytest
 from tests.chart.helm import EVICTION_ON
 from tests.chart.release import Release
 from tests.rig.command import command
-from tests.rig.host import CRITICAL, NORMAL
+from tests.rig.host import NORMAL
 from tests.rig.waiting import until
 
-FIRST_RELEASE = "7b5a5ab"
+RECORD_VERSIONS = {"7b5a5ab": 1, "97dc8de": 2}  # by release
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[2], capture_output=True)
+@pytest.fixture(scope="module", params=RECORD_VERSIONS)
+def released(request, tmp_path_factory):
+    archive = subprocess.run(["git", "archive", request.param], cwd=Path(__file__).parents[2], capture_output=True)
     if archive.returncode:
         pytest.skip("this checkout has no history")
-    folder = tmp_path_factory.mktemp("released")
+    folder = tmp_path_factory.mktemp(request.param, numbered=False)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
 
 
 def program_of(released):
-    """It does not know the rig's --sys-root."""
+    """The first does not know the rig's --sys-root."""
     code = "import runpy, sys; sys.argv = [word for word in sys.argv if not word.startswith('--sys-root')]"
     return (sys.executable, "-c", f"{code}; sys.path.insert(0, '{released}'); runpy.run_module('agent')")
 
 
-def assert_replays(folder):
+def assert_replays(folder, released):
     (record,) = folder.glob("*.jsonl")
-    assert json.loads(record.read_text().splitlines()[0])["version"] == 1
+    assert json.loads(record.read_text().splitlines()[0])["version"] == RECORD_VERSIONS[released.name]
     document = json.loads(command("replay", record, "-o", "json").stdout)
     assert (document["first_difference"], document["replayed_steps"]) == (None, document["steps"])
     return {event["event"] for event in document["events"]}
@@ -49,9 +49,10 @@ def test_a_helm_upgrade_and_a_rollback_keep_the_block(released, node, start_agen
         agent = release.run_agent(start_agent, f"--record-dir={tmp_path}/records", program=program_of(released))
         node.resize(prod, 45)
         until(lambda: [block for block in agent.status()["blocks"] if block["waiting_for"] == "room"])
+        node.await_shown("batch", "Evicted")
         (block,), (hold,) = agent.status()["blocks"], node.holds()
         agent.stop()
-        assert "evicted" in assert_replays(tmp_path / "records")
+        assert "evicted" in assert_replays(tmp_path / "records", released)
 
         release.install("--reuse-values")
         agent = release.run_agent(start_agent)
@@ -74,20 +75,24 @@ def test_a_helm_upgrade_and_a_rollback_keep_the_block(released, node, start_agen
 def test_a_host_keeps_its_block_and_its_budget(released, host, start_agent, tmp_path):
     host.workload("prod", evictionProtection=True)
     second = host.workload("second", priority="high")
-    victim = host.workload("batch", priority="batch")
+    victim = host.workload("batch", "--stubborn", "--mib=64", priority="batch")
     flags = [*host.flags, "--eviction-enabled", "--max-evictions=1", f"--state-dir={tmp_path}/state"]
     agent = start_agent(*flags, f"--record-dir={tmp_path}/records", program=program_of(released))
-    host.kernel.memory(CRITICAL)
-    assert victim.wait(30) == -signal.SIGTERM
+    host.kernel.gives_back = False  # the fixture would do so just after the exit, and a real kernel does before it
+    host.kernel.memory(0.06)
+    until(lambda: agent.logs("evicted"))
+    host.kernel.memory(0.099)
+    agent.await_steps()
+    victim.kill()
     agent.await_skip("rate_limited")
-    assert host.start(victim.args).wait(30) == -signal.SIGTERM
+    assert host.start(host.argv("--workload=batch;")).wait(30) == -signal.SIGTERM
     until(lambda: agent.logs("respawn_stopped"))
     agent.await_steps()
     agent.stop()
-    assert "respawn_stopped" in assert_replays(tmp_path / "records")
+    assert "respawn_stopped" in assert_replays(tmp_path / "records", released)
 
     agent = start_agent(*flags)
-    assert host.start(victim.args).wait(30) == -signal.SIGTERM
+    assert host.start(host.argv("--workload=batch;")).wait(30) == -signal.SIGTERM
     agent.await_skip("rate_limited")
     host.kernel.memory(NORMAL)
     until(lambda: agent.logs("block_lifted"))

@@ -38,6 +38,8 @@ def test_workers_that_were_orphaned_before_the_agent_came_are_one_workload(host,
 
     host.kernel.memory(CRITICAL)
     until(lambda: all(map(is_gone, workers)))
+    agent.await_level("Warning")
+    host.kernel.memory(CRITICAL)
     agent.await_skip("floor")
     assert (live.poll(), agent.metric("evictions_total"), agent.status()["blocks"]) == (None, 1, [])
 

@@ -37,7 +37,7 @@ def test_the_victim_is_under_the_limit_that_is_short_and_must_fit_there_again(ho
 
     host.kernel.limited(cgroup, 0.25, anonymous=0.24)
     assert low.wait(30) == -signal.SIGTERM
-    agent.await_skip("floor")
+    agent.await_skip("not_returned")
     assert f"in the cgroup {cgroup}" in agent.status()["explanation"]
     host.kernel.limited(cgroup, 0.25, anonymous=0.19)
     until(lambda: agent.status()["blocks"][0]["waiting_for"] == "room")

@@ -18,6 +18,10 @@ def test_a_daemon_is_never_a_victim_and_does_not_meet_the_floor():
     assert Node().step(DAEMON, PROD, EMBED).victim == EMBED
 
 
+def test_not_even_the_last_resort_takes_a_daemon():
+    assert Node(last_resort="2%").step(replace(DAEMON, size=Size(900)), available=10).skip == Skip.FLOOR
+
+
 def test_a_respawn_that_cannot_be_named_is_left_alone():
     node = Node()
     node.evict(EMBED, PROD)

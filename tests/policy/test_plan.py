@@ -77,6 +77,14 @@ def test_one_that_is_too_small_to_help_stays_when_the_larger_one_cannot_go(answe
     assert plan_of(*running, node=node, answer=answer) == skip
 
 
+def test_a_spent_budget_is_the_reason_before_one_that_may_pass():
+    unread = workload("unread", 200, policy_known=False)
+    assert [plan_of(unread, PROD, node=Node(max_evictions=budget)) for budget in (1, 0)] == [
+        "api_error",
+        "rate_limited",
+    ]
+
+
 def test_an_outage_for_a_later_victim_holds_up_the_whole_plan():
     node, running = Node(), (workload("batch", 30, "batch"), workload("low", 40, "low"), PROD)
     assert plan_of(*running, node=node, available=65) == ["low"]

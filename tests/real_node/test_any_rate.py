@@ -38,7 +38,7 @@ def how_it_went(watchdog, since):
 
 
 def test_a_new_pod_that_maps_too_much_with_no_agent(node, record):
-    """It shows what the backstop is for: a workload other than `batch` dies, or the node stops answering."""
+    """It shows what the backstop is for: `batch` is spared, and another dies or the node stops answering."""
     node.use_kubelet()
     Scenario().start()
     pods = [workload.ready_pod() for workload in (PROD, BATCH)]
@@ -61,7 +61,9 @@ def test_a_new_pod_that_maps_too_much_with_no_agent(node, record):
         available_mib=available,
         kernel_kills=node.kernel_kills() - kills,
     )
-    assert not stayed_ready or newcomer_restarts or prod != "untouched" or batch == "untouched"
+    assert available < NEWCOMER.holds_mib
+    assert batch == "untouched"
+    assert newcomer_restarts or prod != "untouched" or not stayed_ready
 
 
 def is_ready_throughout(seconds):

@@ -58,7 +58,8 @@ def test_the_recorded_settings_reproduce_every_decision(host, start_agent, tmp_p
     assert levels(file)[-2] != "Normal"
     done = command("replay", file, "-o", "json")
     told = [(each["event"], each["message"]) for each in json.loads(done.stdout)["events"]]
-    assert told == [(each["event"], each["message"]) for each in agent.logs()[1:-1]]
+    decided = [each for each in agent.logs()[1:-1] if each["event"] != "remedy_taken"]
+    assert told == [(each["event"], each["message"]) for each in decided]
     assert {"evicted", "respawn_stopped", "block_lifted"} <= dict(told).keys()
     assert not [secret for secret in ("hunter2", "sesame", "--workload", "hog.py") if secret in file.read_text()]
 

@@ -32,7 +32,7 @@ def test_the_screen_says_who_goes_who_is_spared_and_what_is_blocked(host, start_
     assert "Normal: enough memory is available" in lines
     assert "Host [##################...........W..C...] 512 MiB of 1.0 GiB available" in lines
     rows = [line for line in lines if line.startswith(("first", "guarded", "[red]x[/red]\\x1b[2J:smile:", "shared"))]
-    assert [row.partition("MiB ")[2] for row in rows] == ["no: first in line", "protected", "no", "runtime ollama"]
+    assert [row.rpartition("MiB ")[2] for row in rows] == ["no: first in line", "protected", "no", "runtime ollama"]
     assert lines[-1] == f"At Critical, first (pid {first.pid}) would be evicted."
     assert "\x1b" not in screen
     assert max(map(len, screen.splitlines())) <= 80

@@ -34,6 +34,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # A plan of several pods is counted against them before the first goes.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   # A hold selects a Deployment's pods by the hashes of its ReplicaSets, and lasts as long as a CronJob is unchanged.
   - apiGroups: [apps]
     resources: [replicasets]

@@ -52,7 +52,7 @@ def test_critical_unloads_one_model_and_a_client_cannot_bring_it_back(host, serv
     await_names(agent, 3)
     with Client(server, "chat", tokens=50) as streaming:
         until(lambda: streaming.tokens)
-        host.kernel.memory(CRITICAL)
+        host.kernel.memory(0.099)  # the smallest model is enough to end this
         until(lambda: is_gone(embed), "embed to be unloaded")
         with Client(server, "embed") as asking:
             until(lambda: len(agent.logs("respawn_stopped", name="embed")) >= 3, "embed to be unloaded again")
@@ -112,7 +112,7 @@ def test_a_model_that_stays_busy_is_killed_alone_and_can_be_loaded_again(host, s
 
 def test_the_last_model_stays_and_so_does_its_daemon(host, server, start_agent):
     chat = server.load("chat")
-    host.kernel.memory(CRITICAL)
+    host.kernel.memory(0.005)  # still Critical without the model
     agent = start_agent(*host.flags, *EVICTING, "--evictable-runtimes=ollama,llamacpp")
     agent.await_skip("floor")
     agent.stop()
