@@ -15,7 +15,7 @@ from agent.policy.backstop import cannot_wait_for_the_kubelet
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import is_out_of_time
-from agent.policy.last_look import is_still_needed
+from agent.policy.last_look import FRESH_SECONDS, is_still_needed
 from agent.policy.ledger import Attempt, Block, Ledger, Stage
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Memory
@@ -38,6 +38,7 @@ class Evictor:
         *,
         last_remedies: LastRemedies,
         memory: Callable[[], Memory],
+        wait_for_step: Callable[[float], None],
         before_acting: Callable[[], None],
         on_outcome: Callable[[], None],
         clock: Clock,
@@ -46,6 +47,7 @@ class Evictor:
         self._policy = policy
         self._last_remedies = last_remedies
         self._memory = memory
+        self._wait_for_step = wait_for_step
         self._before_acting = before_acting
         self._on_outcome = on_outcome
         self._clock = clock
@@ -145,6 +147,9 @@ class Evictor:
         return bool(entered and cannot_wait_for_the_kubelet(entered, self._memory(), self._clock(), self._policy))
 
     def _is_still_needed(self, attempt: Attempt) -> bool:
+        # An agent that was paused has only readings from before that, and this thread may be the first to wake.
+        if self._step and self._clock() - self._step.snapshot.at >= FRESH_SECONDS:
+            self._wait_for_step(FRESH_SECONDS)
         step = self._step
         return step is not None and is_still_needed(
             attempt, step.state.ledger, step.snapshot, self._memory(), self._clock(), self._policy

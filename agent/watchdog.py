@@ -62,6 +62,11 @@ class Watchdog:
         self._is_nudged = True
         self.job.wake()
 
+    def wait_for_step(self, seconds: float) -> None:
+        """For one that begins after this call, and that long at most."""
+        self._is_nudged = True
+        self.job.wait_for_turn(seconds)
+
     @property
     def is_stuck(self) -> bool:
         return self._clock() - self._turned_at > max(5.0, 3 * self._interval)

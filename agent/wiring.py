@@ -106,6 +106,7 @@ class Agent:
             self._policy,
             last_remedies=self._backstop.remedies,
             memory=self._memory,
+            wait_for_step=lambda seconds: self._watchdog.wait_for_step(seconds) if self._watchdog else None,
             # In a cluster the hold pod is the record that outlives the agent. On a host there is only the file.
             before_acting=state_file.file.wait_until_visible if is_host else lambda: None,
             on_outcome=self._nudge,
