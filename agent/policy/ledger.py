@@ -144,7 +144,9 @@ class Ledger:
         return next((block for block in self.blocks if block.id == block_id), None)
 
     def is_leaving(self, workload: Workload) -> bool:
-        return workload.terminating or any(attempt.victim.key == workload.key for attempt in self.attempts)
+        """A respawn that may not be signalled is asked for all the same, and will be refused."""
+        is_asked_for = any(attempt.victim.key == workload.key for attempt in self.attempts)
+        return workload.terminating or (is_asked_for and not workload.unstoppable)
 
     def refusal(self, workload: Workload, now: float) -> Refusal | None:
         """The one that is in force, if any."""
