@@ -222,7 +222,7 @@ class HostBackend:
         """Gentlest first. Those before the kill share the grace period."""
         tree, grace_seconds = stopping.tree, attempt.grace_seconds
         if tree.workload.role == Role.MODEL and (daemon := self.catalog.daemon_of(tree.root)):
-            unloading = unload(daemon, tree.root, tree.workload.model, attempt)
+            unloading = unload(daemon, tree.root, tree.workload.model, attempt, lambda: self._is_back(tree.workload))
             # One SIGTERM closes the port of a router's child, and frees nothing.
             return (unloading, stopping.kill()) if may_signal else (unloading,)
         trees = list(self._offered.values())
@@ -233,6 +233,11 @@ class HostBackend:
             half = grace_seconds / 2
             return replace(supervised, seconds=half), stopping.terminate(half), stopping.kill()
         return stopping.terminate(grace_seconds), stopping.kill()
+
+    def _is_back(self, victim: Workload) -> bool:
+        self.rescan()
+        runs = (tree.workload for tree in self.trees if tree.workload.is_same_as(victim))
+        return any(run.started_at > victim.started_at for run in runs)
 
     def _stopping_trees(self) -> list[Tree]:
         return [stopping.tree for stopping in self._stopping.copy().values()]

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 import structlog
 
@@ -20,7 +21,8 @@ RESET_TRIES, RESET_PAUSE_SECONDS = 10, 3.0
 log = structlog.get_logger()
 
 
-def unload(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attempt) -> Remedy:
+def unload(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attempt, is_back: Callable[[], bool]) -> Remedy:
+    """`is_back` tells whether the model has been loaded again since."""
     # A model that is loaded again has a request waiting, and would stay until it had served that.
     is_respawn = attempt.trigger == Trigger.RESPAWN
     was_told = threading.Event()
@@ -34,7 +36,7 @@ def unload(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attempt) -> R
 
     def after_sigkill() -> None:
         if daemon.server.needs_unload_after_kill or not was_told.wait(TIMEOUT_SECONDS):
-            _reset(daemon, name)
+            _reset(daemon, name, is_back)
 
     return Remedy(
         rung=Rung.UNLOAD,
@@ -46,9 +48,11 @@ def unload(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attempt) -> R
     )
 
 
-def _reset(daemon: Daemon, name: str) -> None:
+def _reset(daemon: Daemon, name: str, is_back: Callable[[], bool]) -> None:
     """A daemon may go on taking a killed model for loaded, and fail every request for it, until it is unloaded."""
     for _ in range(RESET_TRIES):
+        if is_back():
+            return  # the daemon has noticed, and the request would stop a run that nobody chose
         try:
             daemon.unload(name)
             return
