@@ -22,7 +22,7 @@ class Driver:
     def _limits(self):
         while self._machine.gpu_fault == "hangs":
             self._process.sleep(0.5)
-        return self._machine.limits()
+        return self._machine.limits
 
     def _card(self, name, total, available, holders):
         if self._machine.gpu_fault == name:
