@@ -159,6 +159,10 @@ class Ladder:
             taken.answer = taken.remedy.start()
         except UserError as error:
             self._fail(taken, str(error))
+        except Exception as error:  # a fault in one remedy must not keep the victim from the others
+            if not taken.failure:
+                log.exception("stop_failed", message=f"the request to stop {self.attempt.victim.title} failed")
+            self._fail(taken, str(error) or type(error).__name__)
         taken.has_returned = True
 
     def _fail(self, taken: _Taken, cause: str) -> None:

@@ -139,7 +139,7 @@ def test_an_agent_whose_thread_has_died_exits_for_its_supervisor_to_restart_it(h
         agent.kill()
 
 
-def test_a_request_that_fails_half_way_ends_as_unknown_and_evictions_go_on(host, tmp_path):
+def test_a_fault_in_one_remedy_leads_to_the_next(host, tmp_path):
     host.workload("prod", priority="high")
     batch = host.workload("batch")
     bug = (
@@ -149,8 +149,8 @@ def test_a_request_that_fails_half_way_ends_as_unknown_and_evictions_go_on(host,
     flags = (*QUICK, *host.flags, "--eviction-enabled")
     agent = RunningAgent(tmp_path / "agent.log", *flags, env=with_prelude(tmp_path, bug))
     try:
-        assert "division by zero" in until(lambda: agent.logs("eviction_unsure"))[0]["message"]
-        assert batch.wait(60) == -signal.SIGTERM
+        assert "division by zero" in until(lambda: agent.logs("stop_request_failed"))[0]["message"]
+        assert batch.wait(60) == -signal.SIGKILL
         until(lambda: agent.metric("evictions_total") == 1)
     finally:
         agent.kill()
