@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import Field, ValidationError
 
@@ -18,6 +18,10 @@ Model = TypeVar("Model", bound=Fields)
 class _TypeMeta(Fields):
     api_version: Word = ""
     kind: Text = ""
+
+
+class _WithSpec(Fields, Generic[Model]):
+    spec: Model
 
 
 class _List(Fields):
@@ -48,6 +52,9 @@ class Manifest:
             return model.model_validate(part)
         except ValidationError as error:
             raise self.error(first_problem(error, at)) from None
+
+    def read_spec(self, model: type[Model]) -> Model:
+        return self.read(_WithSpec[model]).spec  # type: ignore[valid-type]
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.place}: {problem}")

@@ -84,7 +84,7 @@ Count = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(text)]
 Labels = dict[Text, Annotated[str, BeforeValidator(_label_text)]]
 
 
-def first_problem(error: ValidationError, start: Location = ()) -> str:
+def first_problem(error: ValidationError, start: Location) -> str:
     """`start` is where the value that was validated stands in its document."""
     fault = error.errors()[0]
     location = (*start, *fault["loc"])

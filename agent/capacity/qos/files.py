@@ -7,7 +7,7 @@ from agent.capacity.manifests import Manifest
 from agent.capacity.qos.guarantee import faults
 from agent.capacity.qos.operators import llmkube
 from agent.capacity.qos.operators.registry import custom_subjects
-from agent.capacity.qos.pod_schema import Controller, CronJob, Pod, PodTemplate, PriorityClass
+from agent.capacity.qos.pod_schema import CronJobSpec, Pod, PodTemplate, PriorityClass
 from agent.capacity.qos.subjects import Key, Scene, Subject, key_of
 from agent.capacity.qos.templates import Files, subject_of
 from agent.common.types import Json
@@ -64,9 +64,9 @@ def _built_in_subject(manifest: Manifest, namespace: str) -> Subject:
         case "PodTemplate":
             template = manifest.read(PodTemplate).template
         case "CronJob":
-            template = manifest.read(CronJob).spec.job_template.spec.template
+            template = manifest.read_spec(CronJobSpec).job_template.spec.template
         case _:
-            template = manifest.read(Controller).spec.template
+            template = manifest.read_spec(PodTemplate).template
     return subject_of(manifest, template.as_json(), namespace)
 
 

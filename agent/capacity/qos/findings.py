@@ -59,8 +59,8 @@ def _explanation(standing: Standing) -> Json:
 def _findings(standing: Standing, last: dict[str, Standing | None]) -> Iterator[tuple[str, str]]:
     """`last` is the ordinary workload that each killer would take last."""
     importance = _importance(standing)
-    for killer, other in last.items() if importance else ():
-        if not _is_exposed(standing, killer, other):
+    for killer, other in last.items():
+        if not importance or not _is_exposed(standing, killer, other):
             continue
         if other and standing.ranks[killer] < other.ranks[killer]:
             yield f"{killer}_first", f"is {importance}, but the {killer} would take it before {other.workload.key}"

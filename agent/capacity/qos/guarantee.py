@@ -29,7 +29,8 @@ def explain(spec: Json, qos_class: str, set_in: Mapping[str, str]) -> Json:
     gaps: list[str] = []
     changes: list[Json] = []
     pod_level = spec.get("resources") is not None
-    for holder in [] if qos_class == GUARANTEED else [spec] if pod_level else containers(spec):
+    holders = [spec] if pod_level else containers(spec)
+    for holder in holders if qos_class != GUARANTEED else ():
         lacks = []
         for resource in RESOURCES:
             asked = (pod_level_request(spec, resource) or Fraction(0)) if pod_level else request(holder, resource)

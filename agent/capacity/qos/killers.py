@@ -55,10 +55,6 @@ def kubelet_order(exposure: Exposure) -> tuple[bool, int, int]:
     return (not exposure.over_request, exposure.priority or 0, exposure.request_bytes - exposure.usage_bytes)
 
 
-def kernel_order(exposure: Exposure) -> float:
-    return -exposure.oom_score
-
-
 def expose(subject: Subject, scene: Scene, node_bytes: int) -> Exposure:
     """With no measurement, the worst case: each container has grown to its limit or, with none, to the whole node."""
     pod, spec = subject.pod, subject.pod["spec"]

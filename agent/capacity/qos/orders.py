@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from agent.capacity.qos.killers import Exposure, expose, kernel_order, kubelet_order
+from agent.capacity.qos.killers import Exposure, expose, kubelet_order
 from agent.capacity.qos.subjects import Scene, Subject
 from agent.common.quantity import GIB
 from agent.common.types import Json
@@ -78,7 +78,7 @@ def rank(scene: Scene, rules: Rules, node_bytes: int | None) -> list[Neighbours]
         _number("watchdog", not_spared, lambda standing: eviction_order(standing.workload, HOST))
         if not_spared and (rules.policy.kernel_backstop or _runs_the_backstop(subjects)):
             _apply_backstop(standings)
-        _number("kernel", standings, lambda standing: kernel_order(standing.exposure))
+        _number("kernel", standings, lambda standing: -standing.exposure.oom_score)
         result.append(Neighbours(node, size, not known, standings))
     return result
 

@@ -133,12 +133,8 @@ class Controller(Fields):
     spec: PodTemplate
 
 
-class _CronJobSpec(Fields):
+class CronJobSpec(Fields):
     job_template: Controller
-
-
-class CronJob(Fields):
-    spec: _CronJobSpec
 
 
 class PriorityClass(Fields):

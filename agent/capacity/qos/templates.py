@@ -25,6 +25,9 @@ class Files:
         self._manifests = manifests
         self._by_kind: dict[tuple[str, str], dict[Key, Manifest]] = {}
 
+    def key_of(self, manifest: Manifest) -> Key:
+        return key_of({"metadata": metadata_of(manifest)}, self.namespace)
+
     def find(self, group: str, kind: str, name: str, namespace: str | None) -> Manifest | None:
         """With no `namespace`, in any."""
         objects = self._of_kind(group, kind.lower())
@@ -35,7 +38,7 @@ class Files:
     def _of_kind(self, group: str, kind: str) -> dict[Key, Manifest]:
         if (group, kind) not in self._by_kind:
             self._by_kind[group, kind] = {
-                key_of({"metadata": metadata_of(manifest)}, self.namespace): manifest
+                self.key_of(manifest): manifest
                 for manifest in self._manifests
                 if manifest.group == group and manifest.kind.lower() == kind
             }
@@ -67,6 +70,12 @@ def subject_of(manifest: Manifest, pod: Json, namespace: str, **details: Any) ->
     return Subject(manifest.kind, namespace, name, pod, controller, **details)
 
 
+def as_written(manifest: Manifest, files: Files, other_keys: Container[str] = ()) -> Iterator[Subject]:
+    """A subject for each of its templates, with nothing that an operator would add."""
+    for template in find_templates(manifest, other_keys):
+        yield subject_of(manifest, template.pod, files.namespace, part=template.part)
+
+
 def with_metadata(pod: Json, field: str, added: dict[str, str]) -> Json:
     """The pod with the labels or the annotations that its operator adds."""
     metadata = pod.get("metadata", {})
@@ -89,7 +98,7 @@ def find_templates(manifest: Manifest, other_keys: Container[str] = ()) -> Itera
             continue
         if _is_template(mapping):
             yield Template(at, _part(at, names), manifest.read(Pod, at).as_json())
-        elif _is_pod_spec(mapping):
+        elif isinstance(mapping.get("containers"), list) and mapping["containers"]:
             yield Template(at, _part(at, names), {"spec": manifest.read(PodSpec, at).as_json()})
 
 
@@ -111,10 +120,6 @@ def _is_template(mapping: Json) -> bool:
     """A misspelt `containers` counts, so that it is refused and not passed over."""
     spec = mapping.get("spec")
     return isinstance(spec, dict) and any(spec[key] and near_miss(str(key).lower(), ("containers",)) for key in spec)
-
-
-def _is_pod_spec(mapping: Json) -> bool:
-    return isinstance(mapping.get("containers"), list) and bool(mapping["containers"])
 
 
 def _part(at: Location, names: tuple[str, ...]) -> str:

@@ -6,8 +6,15 @@ from pydantic import Field
 
 from agent.capacity.manifests import Manifest
 from agent.capacity.qos.pod_schema import Container, PartialPodSpec
-from agent.capacity.qos.subjects import Subject, key_of
-from agent.capacity.qos.templates import Files, find_templates, metadata_of, subject_of, with_container, with_metadata
+from agent.capacity.qos.subjects import Subject
+from agent.capacity.qos.templates import (
+    Files,
+    as_written,
+    metadata_of,
+    subject_of,
+    with_container,
+    with_metadata,
+)
 from agent.capacity.schema import Fields, Labels, Text, dotted
 from agent.common.quantity import parse_quantity
 from agent.common.types import Json
@@ -61,28 +68,19 @@ class _ServiceSpec(Fields):
     explainer: _Component | None = None
 
 
-class _Service(Fields):
-    spec: _ServiceSpec
-
-
-class _Runtime(Fields):
-    spec: PartialPodSpec
-
-
 def subjects(manifest: Manifest, files: Files) -> Iterator[Subject]:
     kind = manifest.kind.lower()
     if kind == "inferenceservice":
-        for part, component in manifest.read(_Service).spec:
+        for part, component in manifest.read_spec(_ServiceSpec):
             if component:
                 yield from _component_subjects(manifest, files, part, component)
     elif kind.endswith("servingruntime"):
-        for template in find_templates(manifest, ("spec", "workerspec")):
-            yield subject_of(manifest, template.pod, files.namespace, part=template.part)
+        yield from as_written(manifest, files, ("spec", "workerspec"))
 
 
 def _component_subjects(manifest: Manifest, files: Files, part: str, component: _Component) -> Iterator[Subject]:
     metadata = metadata_of(manifest)
-    namespace, name = key_of({"metadata": metadata}, files.namespace)
+    namespace, name = files.key_of(manifest)
     containers = [container.as_json() for container in component.containers]
     uris = [storage.uri for storage in component.storage_uris]
     set_in = dict(DOWNLOADER_SET_IN)
@@ -112,7 +110,7 @@ def _runtime_server(files: Files, name: str, namespace: str) -> Json | None:
     runtime = name and (
         files.find(GROUP, "ServingRuntime", name, namespace) or files.find(GROUP, "ClusterServingRuntime", name, None)
     )
-    for container in runtime.read(_Runtime).spec.containers if runtime else ():
+    for container in runtime.read_spec(PartialPodSpec).containers if runtime else ():
         if container.name == _SERVER:
             return container.as_json()
     return None

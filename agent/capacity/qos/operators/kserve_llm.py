@@ -6,8 +6,8 @@ from pydantic import Field
 
 from agent.capacity.manifests import Manifest
 from agent.capacity.qos.operators.kserve import DOWNLOADER_SET_IN, GROUP, Storage, laid_over, with_downloader
-from agent.capacity.qos.subjects import Subject, key_of
-from agent.capacity.qos.templates import Files, find_templates, metadata_of, subject_of
+from agent.capacity.qos.subjects import Subject
+from agent.capacity.qos.templates import Files, find_templates, subject_of
 from agent.capacity.schema import Fields, Name
 from agent.common.types import Json
 
@@ -24,13 +24,9 @@ class _Spec(Fields):
     base_refs: list[_Reference] = Field(default_factory=list)
 
 
-class _ServiceOrConfig(Fields):
-    spec: _Spec
-
-
 def subjects(manifest: Manifest, files: Files) -> Iterator[Subject]:
-    namespace, _ = key_of({"metadata": metadata_of(manifest)}, files.namespace)
-    names = [reference.name for reference in manifest.read(_ServiceOrConfig).spec.base_refs]
+    namespace, _ = files.key_of(manifest)
+    names = [reference.name for reference in manifest.read_spec(_Spec).base_refs]
     # A config is in the service's namespace or else in KServe's own, whose name varies.
     configs = {
         name: files.find(GROUP, _CONFIG, name, namespace) or files.find(GROUP, _CONFIG, name, None) for name in names
@@ -42,7 +38,7 @@ def subjects(manifest: Manifest, files: Files) -> Iterator[Subject]:
     specs: dict[str, Json] = {"": {"containers": [{"name": "main"}]}} if is_service else {}
     uri = ""
     for layer in (*filter(None, configs.values()), manifest):
-        uri = layer.read(_ServiceOrConfig).spec.model.uri or uri
+        uri = layer.read_spec(_Spec).model.uri or uri
         for template in find_templates(layer, ("worker",)):
             part = " ".join(str(step).lower() for step in template.at[1:]).removesuffix("template").strip()
             specs[part] = _merged(specs.get(part, {}), template.pod["spec"])

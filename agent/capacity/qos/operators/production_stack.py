@@ -36,26 +36,18 @@ class _RuntimeSpec(Fields):
     deployment_config: _DeploymentConfig
 
 
-class _Runtime(Fields):
-    spec: _RuntimeSpec
-
-
-class _RouterOrCache(Fields):
-    spec: _Sized
-
-
 def subjects(manifest: Manifest, files: Files) -> Iterator[Subject]:
     name = _CONTAINER_BY_KIND.get(manifest.kind.lower())
     if not name:
         return
     sidecars = []
     if name == "vllm":
-        config = manifest.read(_Runtime).spec.deployment_config
+        config = manifest.read_spec(_RuntimeSpec).deployment_config
         amounts, field = config.resources.as_json(), "spec.deploymentConfig.resources"
         if (sidecar := config.sidecar_config).enabled:
             sidecars.append(_container(sidecar.name, _SIDECAR_DEFAULTS | sidecar.resources.as_json()))
     else:
-        amounts, field = manifest.read(_RouterOrCache).spec.resources.as_json(), "spec.resources"
+        amounts, field = manifest.read_spec(_Sized).resources.as_json(), "spec.resources"
     pod = {"spec": {"containers": [_container(name, amounts), *sidecars]}}
     missing = [f"{field}.{resource}" for resource in RESOURCES if resource not in amounts]
     advice = {

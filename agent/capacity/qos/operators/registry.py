@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from agent.capacity.manifests import Manifest
 from agent.capacity.qos.operators import kserve, kserve_llm, kuberay, leader_worker_set, production_stack
 from agent.capacity.qos.subjects import Subject
-from agent.capacity.qos.templates import Files, find_templates, subject_of
+from agent.capacity.qos.templates import Files, as_written
 
 Reader = Callable[[Manifest, Files], Iterator[Subject]]
 
@@ -30,9 +30,4 @@ _GROUPS_WITHOUT_PODS = ("apiextensions.k8s.io", "kyverno.io", "kustomize.config.
 def custom_subjects(manifest: Manifest, files: Files) -> list[Subject]:
     if manifest.group in _GROUPS_WITHOUT_PODS:
         return []
-    return list(_READER_BY_GROUP.get(manifest.group, _as_written)(manifest, files))
-
-
-def _as_written(manifest: Manifest, files: Files) -> Iterator[Subject]:
-    for template in find_templates(manifest):
-        yield subject_of(manifest, template.pod, files.namespace, part=template.part)
+    return list(_READER_BY_GROUP.get(manifest.group, as_written)(manifest, files))
