@@ -17,6 +17,7 @@ from agent.common.documents import file_name
 from agent.common.errors import UserError
 from agent.common.quantity import parse_quantity, parse_share, parse_threshold
 from agent.screens.capacity import show_estimate, show_nodepools, show_nodes
+from agent.screens.terminal import print_answer
 
 if TYPE_CHECKING:
     from agent.capacity.manifests import Manifest
@@ -103,7 +104,7 @@ def _estimate(args: argparse.Namespace) -> int:
         critical=args.memory_pressure_critical,
     )
     answer = estimate(question)
-    sizing.print_answer(args, answer, show_estimate)
+    print_answer(args.output, answer, show_estimate)
     return int(answer["fits"] is False)
 
 
@@ -136,7 +137,7 @@ def _nodepools(args: argparse.Namespace) -> int:
     if args.files and not pools:
         raise UserError(f"no NodePool in {', '.join(map(file_name, args.files))}")
     sentence = "Karpenter is not installed in this cluster." if manifests is None else "This cluster has no NodePools."
-    sizing.print_answer(args, pools, lambda pools: show_nodepools(pools, args.all), sentence)
+    print_answer(args.output, pools, lambda pools: show_nodepools(pools, args.all), sentence)
     return int(any(pool["errors"] for pool in pools))
 
 
@@ -157,7 +158,7 @@ def _nodes(args: argparse.Namespace) -> int:
     nodes = sizing.listed(api, "v1", "nodes", labelSelector=args.selector)
     pods = sizing.listed(api, "v1", "pods", fieldSelector=sizing.UNFINISHED)
     pools = describe_nodes(nodes, pods, [args.pool_label] if args.pool_label else POOL_LABELS)
-    sizing.print_answer(args, pools, show_nodes, "No nodes found.")
+    print_answer(args.output, pools, show_nodes, "No nodes found.")
     return 0
 
 

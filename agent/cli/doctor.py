@@ -7,12 +7,12 @@ import structlog
 
 from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
-from agent.cli.target import connect, is_plugin, survey
+from agent.cli.target import agents_namespace, connect, is_plugin, survey
 from agent.common.errors import UserError
 from agent.doctor.finding import NO_VICTIM, Finding, Verdict
 from agent.doctor.local import check_local
 from agent.screens.doctor import show_findings
-from agent.screens.terminal import print_json
+from agent.screens.terminal import print_answer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
         verdict = "Eviction is on, but nothing that runs now could be chosen"
         verdict += "" if is_healthy else ", and the agent cannot do its job"
     document = {"healthy": is_healthy, "verdict": verdict, "findings": [asdict(finding) for finding in findings]}
-    (print_json if args.output == "json" else show_findings)(document)
+    print_answer(args.output, document, show_findings)
     return int(not is_healthy)
 
 
@@ -46,8 +46,7 @@ def _examine(args: argparse.Namespace) -> list[Finding]:
         from agent.doctor.fleet import check_fleet
 
         api = connect(settings.kubeconfig, args.context)
-        namespace = None if args.all_namespaces else args.namespace
-        return check_fleet(api, survey(api, namespace, vars(args).get("node_name")))
+        return check_fleet(api, survey(api, agents_namespace(args), vars(args).get("node_name")))
     if args.context:
         raise UserError("an agent uses its kubeconfig's current context; --context goes with --cluster")
     return list(check_local(settings))

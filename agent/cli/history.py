@@ -10,16 +10,16 @@ from datetime import datetime
 
 from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
-from agent.cli.target import add_target_options, connect, wants_cluster
+from agent.cli.target import add_target_options, agent_url, agents_namespace, connect, wants_cluster
 from agent.common.errors import UserError
 from agent.common.quantity import parse_seconds
 from agent.common.types import Json
 from agent.formats.codec import encode
 from agent.formats.history import decode_history, encode_history
 from agent.history.keeper import FileStore
-from agent.report.client import NoAgentError, fetch, local_url
+from agent.report.client import NoAgentError, fetch
 from agent.screens.history import show_history
-from agent.screens.terminal import print_json
+from agent.screens.terminal import print_answer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     # One that began earlier counts if it was still going on.
     incidents = [incident for incident in incidents if (incident["ended_at"] or time.time()) >= since]
     document = {"incidents": sorted(incidents, key=lambda incident: incident["at"]), "problems": problems}
-    (print_json if args.output == "json" else show_history)(document)
+    print_answer(args.output, document, show_history)
     return 0
 
 
@@ -53,14 +53,13 @@ def _histories(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
     if wants_cluster(args, "url", "port", "state_dir"):
         from agent.kube.history import stored_histories
 
-        api, namespace = connect(settings.kubeconfig, args.context), None if args.all_namespaces else args.namespace
+        api, namespace = connect(settings.kubeconfig, args.context), agents_namespace(args)
         yield from ((node, text) for node, text in stored_histories(api, namespace) if args.node in (None, node))
         return
     # Whoever names a folder and no agent means that folder.
     if "state_dir" not in args or args.url or "port" in args:
         try:
-            url = args.url or local_url(settings.bind_address, settings.port)
-            yield settings.node_name, fetch(url, "/history").decode(errors="replace")
+            yield settings.node_name, fetch(agent_url(args, settings), "/history").decode(errors="replace")
             return
         except NoAgentError as error:
             if args.url or not settings.state_dir:

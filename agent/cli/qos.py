@@ -19,6 +19,7 @@ from agent.common.text import printable
 from agent.common.types import Json
 from agent.declared.pods import service_name
 from agent.screens.qos import show_qos
+from agent.screens.terminal import print_answer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         scene, place = _read_cluster(args)
     rules = Rules(settings.policy(), settings.manage, settings.priority_classes)
     items = [item for neighbours in rank(scene, rules, args.node_memory) for item in describe(neighbours)]
-    sizing.print_answer(args, items, lambda items: show_qos(items, place), f"No pods in {printable(place)}.")
+    print_answer(args.output, items, lambda items: show_qos(items, place), f"No pods in {printable(place)}.")
     return int(args.strict and any(item["findings"] for item in items))
 
 

@@ -12,7 +12,7 @@ from agent.policy.config import Policy
 from agent.records.reading import Record
 from agent.records.replay import replay
 from agent.records.timeline import timeline
-from agent.screens.terminal import print_json
+from agent.screens.terminal import print_answer
 from agent.screens.timeline import show_timeline
 
 _RULES = {field.name for field in fields(Policy)} - {"mode"}
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         from agent.records.plot import plot
 
         plot(result, [step.snapshot for step in steps], args.plot)
-    (print_json if args.output == "json" else show_timeline)(timeline(result))
+    print_answer(args.output, timeline(result), show_timeline)
     return int(result.policy == recorded and result.first_difference is not None)
 
 

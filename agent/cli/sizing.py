@@ -1,15 +1,13 @@
-"""What `capacity` and `qos` share: sizes as flags, files or a cluster as input, and two forms of output."""
+"""What `capacity` and `qos` share: sizes as flags, and files or a cluster as input."""
 
 import argparse
-import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from agent.cli.options import add_cluster_options
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, parse_bytes
 from agent.common.types import Json
-from agent.screens.terminal import print_json
 
 if TYPE_CHECKING:
     from agent.kube.api import Api
@@ -81,12 +79,3 @@ def listed_if_served(api: "Api", version: str, plural: str, namespace: str | Non
         if error.status == 404:
             return None
         raise
-
-
-def print_answer(args: argparse.Namespace, document: object, show: Callable[[Any], None], if_empty: str = "") -> None:
-    if args.output == "json":
-        print_json(document)
-    elif document:
-        show(document)
-    if not document:
-        print(if_empty, file=sys.stderr if args.output == "json" else sys.stdout)

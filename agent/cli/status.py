@@ -12,12 +12,12 @@ from rich.live import Live
 
 from agent.cli.flags import add_settings, load_settings
 from agent.cli.options import add_output_option
-from agent.cli.target import add_target_options, connect, survey, wants_cluster
+from agent.cli.target import add_target_options, agent_url, agents_namespace, connect, survey, wants_cluster
 from agent.common.errors import UserError
-from agent.report.client import NoAgentError, fetch_status, local_url
+from agent.report.client import NoAgentError, fetch_status
 from agent.screens.agent import agent_screen
 from agent.screens.cluster import cluster_screen, worst_first
-from agent.screens.terminal import console, plain, print_json
+from agent.screens.terminal import console, plain, print_answer
 
 Fetch = Callable[[], Any]
 Screen = Callable[[Any], RenderableType]
@@ -43,18 +43,15 @@ def run(args: argparse.Namespace) -> int:
         document = fetch()
     except NoAgentError as error:
         raise UserError(f"{error} (see --url and --cluster)") from None
-    if args.output == "json":
-        print_json(document)
-    else:
-        console().print(screen(document))
+    print_answer(args.output, document, lambda document: console().print(screen(document)))
     return 0
 
 
 def _source(args: argparse.Namespace) -> tuple[Fetch, Screen]:
     settings = load_settings(args)
     if not wants_cluster(args, "url", "port"):
-        return lambda: fetch_status(args.url or local_url(settings.bind_address, settings.port)), agent_screen
-    api, namespace = connect(settings.kubeconfig, args.context), None if args.all_namespaces else args.namespace
+        return lambda: fetch_status(agent_url(args, settings)), agent_screen
+    api, namespace = connect(settings.kubeconfig, args.context), agents_namespace(args)
 
     def one_node() -> Any:
         rows = survey(api, namespace, args.node)

@@ -41,6 +41,15 @@ def wants_cluster(args: argparse.Namespace, *host_flags: str) -> bool:
     return bool(for_cluster) or (is_plugin() and not for_host)
 
 
+def agent_url(args: argparse.Namespace, settings: Settings) -> str:
+    return args.url or local_url(settings.bind_address, settings.port)
+
+
+def agents_namespace(args: argparse.Namespace) -> str | None:
+    """None for all of them."""
+    return None if args.all_namespaces else args.namespace
+
+
 def connect(kubeconfig: str, context: str | None) -> "Api":
     # Imported late: the client takes longer to load than a local agent takes to answer.
     from agent.kube.agents import MAX_CONNECTIONS
@@ -58,11 +67,11 @@ def survey(api: "Api", namespace: str | None, node: str | None) -> list[Json]:
 def one_agent(args: argparse.Namespace, settings: Settings, if_several: str) -> Callable[[str], bytes]:
     """What fetches a route from the agent that the flags name."""
     if not wants_cluster(args, "url", "port", "state_dir"):
-        return lambda route: fetch(args.url or local_url(settings.bind_address, settings.port), route)
+        return lambda route: fetch(agent_url(args, settings), route)
     from agent.kube.agents import download, find_agents
 
     api = connect(settings.kubeconfig, args.context)
-    pods = find_agents(api, None if args.all_namespaces else args.namespace, args.node)
+    pods = find_agents(api, agents_namespace(args), args.node)
     if len({pod["spec"].get("nodeName") for pod in pods}) > 1:
         raise UserError(if_several)
     return lambda route: download(api, pods[0], route)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from agent.cli.flags import add_settings, load_settings
-from agent.cli.target import add_target_options, connect, wants_cluster
+from agent.cli.target import add_target_options, agent_url, connect, wants_cluster
 from agent.common.errors import UserError
 from agent.common.text import printable
 from agent.host.requests import folder_in, request_unblock
-from agent.report.client import NoAgentError, fetch_status, local_url
+from agent.report.client import NoAgentError, fetch_status
 from agent.settings import Settings
 from agent.state_file import read_ledger
 
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     if settings.state_dir and not args.url:
         return _through_state_dir(name, settings.state_dir)
     try:
-        return _through_agent(name, args.url or local_url(settings.bind_address, settings.port))
+        return _through_agent(name, agent_url(args, settings))
     except NoAgentError as absent:
         if args.url or "port" in settings.model_fields_set:
             raise

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from agent.common.errors import UserError
 
-KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 _NUMBER = r"(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
 _QUANTITY = re.compile(rf"\+?({_NUMBER}(?:[eE][+-]?\d{{1,2}})?)(?u:\s*)([A-Za-z]*)", re.ASCII)

@@ -63,9 +63,9 @@ class StoredFile:
             self._wanted = content
             self.job.wake()
 
-    def wait_until_visible(self, seconds: float = VISIBLE_SECONDS) -> None:
+    def wait_until_visible(self) -> None:
         """Until what was saved would outlast the agent. A disk that is failing is not waited for."""
-        self.job.wait_until(lambda: self._visible == self._wanted or bool(self.job.failures), seconds)
+        self.job.wait_until(lambda: self._visible == self._wanted or bool(self.job.failures), VISIBLE_SECONDS)
 
     def wait_until_durable(self, seconds: float) -> None:
         """Until what was saved would outlast a power cut. It has one more try if it has been failing."""

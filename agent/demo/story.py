@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from agent.common.quantity import MIB
 from agent.demo.stage import POLICIES, Stage, StoryError
 from agent.policy.reasons import Skip
 from agent.report.changes import Change, Kind
@@ -10,10 +11,8 @@ from agent.report.changes import Change, Kind
 def tell(stage: Stage) -> None:
     prod, embeddings, batch = map(stage.start, POLICIES)
     settings = stage.open()
-    warning, critical = (
-        settings.memory_pressure_warning.size_bytes >> 20,
-        settings.memory_pressure_critical.size_bytes >> 20,
-    )
+    warning = settings.memory_pressure_warning.size_bytes // MIB
+    critical = settings.memory_pressure_critical.size_bytes // MIB
     print(
         "Three real processes: chat-prod (critical, protected), embeddings (normal) and nightly-batch (batch).\n"
         "The memory is real too. So that a little is enough, the thresholds are set just under what is\n"
@@ -37,7 +36,7 @@ def tell(stage: Stage) -> None:
     batch.hold(2 * stage.unit_bytes)
     prod.hold(3 * stage.unit_bytes)
     stage.play("an eviction", 5, _kind(Kind.EVICTED))
-    stage.play("the level drop", 3, lambda change: change.kind == Kind.LEVEL)
+    stage.play("the level drop", 3, _kind(Kind.LEVEL))
     if batch.is_alive:
         raise StoryError("did not see nightly-batch go")
 

@@ -136,11 +136,9 @@ class _Picture:
             if change.kind in _MARKS and change.skip != "in_progress"
         ]
         # In a crowd, the evictions keep their labels.
-        marks = sorted(
-            sorted(marks, key=lambda mark: mark[1].kind != Kind.EVICTING)[:MAX_LABELS], key=lambda mark: mark[0]
-        )
+        marks.sort(key=lambda mark: mark[1].kind != Kind.EVICTING)
         free = 0.0
-        for at, change in marks:
+        for at, change in sorted(marks[:MAX_LABELS], key=lambda mark: mark[0]):
             colour = _MARKS[change.kind][1]
             for axes in panels:
                 axes.axvline(at, color=colour, lw=1)

@@ -1,7 +1,6 @@
 """Records each episode, from the minute before it until it recovers. A disk that stalls loses steps, and no more."""
 
 import os
-import time
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
@@ -55,9 +54,7 @@ class Recorder:
     def flush(self, seconds: float) -> None:
         """For when the loop has stopped."""
         self._is_evicting = False
-        deadline = time.monotonic() + seconds
-        while self._waiting and not self.job.failures and time.monotonic() < deadline:
-            time.sleep(0.005)
+        self.job.wait_until(lambda: not self._waiting or bool(self.job.failures), seconds)
 
     def _remember(self, step: Step, changes: Sequence[Change]) -> None:
         lead, now = self._lead, step.snapshot.at

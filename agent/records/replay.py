@@ -11,7 +11,7 @@ from agent.policy.reasons import Skip
 from agent.policy.usage import with_gpu_limits
 from agent.records.reading import Record
 from agent.report.changes import Change, changes
-from agent.report.explain import SKIPS
+from agent.report.explain import SKIPS, with_instance
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +25,9 @@ class Moment:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    recorded: Step
-    replayed: Step
+    at: float
+    recorded: str
+    replayed: str
 
 
 @dataclass(slots=True)
@@ -57,23 +58,27 @@ def replay(record: Record, steps: Iterable[Step], policy: Policy) -> Replay:
         news = changes(previous, step, policy)
         result.moments.append(Moment(snapshot.at, state.pressure.title, available_bytes, news, follows_gap))
         if not result.first_difference and _answer(step) != _answer(recorded):
-            result.first_difference = Difference(recorded, step)
+            result.first_difference = _difference(recorded, step)
         if _action(step) != _action(recorded):
-            result.parting = Difference(recorded, step)
+            result.parting = _difference(recorded, step)
         previous, expected = step, recorded.state
     return result
 
 
-def describe(step: Step) -> str:
+def _difference(recorded: Step, replayed: Step) -> Difference:
+    return Difference(recorded.snapshot.at, _describe(recorded), _describe(replayed))
+
+
+def _describe(step: Step) -> str:
     """The level and the decision, in one line."""
     decision, parts = step.decision, []
-    victim = decision.victim and f"{decision.victim.title} ({decision.victim.instance})"
+    victim = decision.victim and with_instance(decision.victim)
     if decision.eviction:
         parts.append(f"evict {victim}, with {format_seconds(decision.eviction.grace_seconds)} to stop")
     elif decision.skip:
         parts.append(f"{f'spare {victim}' if victim else 'evict nothing'}: {SKIPS[decision.skip]}")
     again = [attempt.victim for attempt in decision.attempts if not attempt.trigger.is_eviction]
-    parts += [f"stop {workload.title} ({workload.instance}) again" for workload in again]
+    parts += [f"stop {with_instance(workload)} again" for workload in again]
     for block in step.before.ledger.blocks:
         parts.append(f"{'keep' if step.state.ledger.block(block.id) else 'lift'} the block of {block.victim.title}")
     return f"{step.state.pressure.title}; {'; '.join(parts) or 'do nothing'}"

@@ -1,11 +1,11 @@
 """A replay as a document."""
 
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import asdict, fields
 
 from agent.common.types import Json
 from agent.policy.config import Policy
-from agent.records.replay import Difference, Moment, Replay, describe
+from agent.records.replay import Moment, Replay
 
 GAP = "gap"
 
@@ -33,8 +33,8 @@ def timeline(replay: Replay) -> Json:
             if was != now
         },
         "events": [event for moment in replay.moments for event in _events(moment)],
-        "first_difference": _difference(replay.first_difference),
-        "first_other_action": _difference(replay.parting),
+        "first_difference": replay.first_difference and asdict(replay.first_difference),
+        "first_other_action": replay.parting and asdict(replay.parting),
     }
 
 
@@ -51,10 +51,3 @@ def _events(moment: Moment) -> Iterator[Json]:
     for change in moment.changes:
         workload = change.workload and change.workload.title
         yield when | {"event": change.kind, "message": change.message, "reason": change.skip, "workload": workload}
-
-
-def _difference(difference: Difference | None) -> Json | None:
-    if not difference:
-        return None
-    recorded, replayed = difference.recorded, difference.replayed
-    return {"at": recorded.snapshot.at, "recorded": describe(recorded), "replayed": describe(replayed)}

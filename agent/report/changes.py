@@ -16,7 +16,15 @@ from agent.policy.usage import grower, held_bytes
 from agent.policy.workload import Workload
 from agent.report.blocks import ENDINGS, aftermath_of, ending_of, why_not_in_force
 from agent.report.debts import explain_debt
-from agent.report.explain import SKIPS, TRIGGERS, explain_for, explain_growth, explain_level, explain_wait
+from agent.report.explain import (
+    SKIPS,
+    TRIGGERS,
+    explain_for,
+    explain_growth,
+    explain_level,
+    explain_wait,
+    with_instance,
+)
 from agent.report.health import absent_victims, notes, problems
 
 
@@ -54,7 +62,7 @@ def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
         *_health(previous, step, policy),
         *_level(previous, step, policy),
         *_answers(step),
-        *_evictions(step, policy),
+        *_evictions(step),
         *_deadlines(step),
         *_failed_jobs(previous, step),
         *_blocks(previous, step, policy),
@@ -101,7 +109,7 @@ def _answers(step: Step) -> Iterator[Change]:
             yield Change(Kind.SKIPPED, f"{name} could not be {verb}: {outcome.detail}", victim, outcome.result.skip)
 
 
-def _evictions(step: Step, policy: Policy) -> Iterator[Change]:
+def _evictions(step: Step) -> Iterator[Change]:
     known = {eviction.id for eviction in step.before.ledger.history}
     for eviction in step.state.ledger.history:
         if eviction.id in known or eviction.adopted:
@@ -185,4 +193,4 @@ def _gist(decision: Decision) -> tuple[Skip | None, str | None, str]:
 
 
 def _named(workload: Workload) -> str:
-    return workload.title if workload.instance in ("", workload.name) else f"{workload.title} ({workload.instance})"
+    return workload.title if workload.instance in ("", workload.name) else with_instance(workload)

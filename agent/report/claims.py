@@ -1,5 +1,7 @@
 """Each open claim, as /status shows it and `make-room` reads it."""
 
+from collections.abc import Iterator
+
 from agent.common.quantity import format_bytes
 from agent.common.types import Json
 from agent.policy.claims import WeighedClaim, gpus_of, weigh_claims
@@ -10,32 +12,25 @@ from agent.policy.plan import make_plan
 from agent.policy.reasons import Skip
 from agent.policy.snapshot import Claim, Memory
 from agent.policy.usage import gpu_as_limit
-from agent.report.explain import SKIPS, explain_limit
+from agent.report.explain import SKIPS, explain_limit, names_of
 
 # The `state` of a claim.
 ROOM, WAITING, REFUSED = "room", "waiting", "refused"
 _PASSING = (None, Skip.IN_PROGRESS, Skip.NOT_RETURNED, Skip.STALE_DATA, Skip.API_ERROR, Skip.PDB_BLOCKED)
 
 
-def claims_status(step: Step, policy: Policy) -> list[Json]:
+def claims_status(step: Step, policy: Policy) -> Iterator[Json]:
     weighed = {each.claim: each for each in weigh_claims(step.state.ledger, step.snapshot, policy)}
-    documents = []
     for claim in step.snapshot.inventory.claims:
         claimant = claim.claimant
         state, explanation = _state(claim, weighed.get(claim), step, policy)
-        documents.append(
-            {
-                "name": claimant.name,
-                "namespace": claimant.namespace,
-                "instance": claimant.instance,
-                "since": claim.since,
-                "expected_bytes": claimant.expected_bytes or None,
-                "expected_gpu_bytes": claimant.expected_gpu_bytes or None,
-                "state": state,
-                "explanation": explanation,
-            }
-        )
-    return documents
+        yield names_of(claimant) | {
+            "since": claim.since,
+            "expected_bytes": claimant.expected_bytes or None,
+            "expected_gpu_bytes": claimant.expected_gpu_bytes or None,
+            "state": state,
+            "explanation": explanation,
+        }
 
 
 def _state(claim: Claim, weighed: WeighedClaim | None, step: Step, policy: Policy) -> tuple[str, str]:
@@ -55,16 +50,13 @@ def _state(claim: Claim, weighed: WeighedClaim | None, step: Step, policy: Polic
 
 def _doubt_about_gpus(claim: Claim, memory: Memory, policy: Policy) -> tuple[str, str] | None:
     chosen = gpus_of(claim, memory)
+    expected_bytes = claim.claimant.expected_gpu_bytes
     if not chosen and (claim.gpu is not None or not memory.gpus):
         return REFUSED, "the agent sees no GPU" + ("" if claim.gpu is None else f" {claim.gpu}")
     for gpu in chosen or memory.gpus:
         card = gpu_as_limit(gpu)
         if not card and (gpu.failure or not gpu.is_unified):
             return WAITING, f"GPU {gpu.index} is unknown: {gpu.failure or 'its driver gives no totals'}"
-        if (
-            not chosen
-            and card
-            and card.available_bytes - claim.claimant.expected_gpu_bytes < critical_bytes(card, policy)
-        ):
+        if not chosen and card and card.available_bytes - expected_bytes < critical_bytes(card, policy):
             return REFUSED, f"it would not fit on GPU {gpu.index}, and which GPU it will use is not known yet"
     return None

@@ -1,4 +1,4 @@
-"""The rules' answers in words. One that stands holds no changing figure, so it is written only when a fact changes."""
+"""The rules' answers in words. No figure in them changes with each reading, so a condition is seldom rewritten."""
 
 from agent.common.quantity import format_bytes, format_seconds
 from agent.policy.config import Policy, RespawnPolicy
@@ -44,6 +44,16 @@ _WAITS = {
     Wait.EXPECTED: "a more important workload to take the memory that it expects",
     Wait.GPU_LIMIT: "an hour to pass: it was evicted twice within one, lately for exceeding its GPU memory limit",
 }
+
+
+def with_instance(workload: Workload) -> str:
+    """Such as `prod/chat (chat-0)`, which tells replicas apart."""
+    return f"{workload.title} ({workload.instance})"
+
+
+def names_of(workload: Workload) -> dict[str, str]:
+    """How every document, notice and log line identifies it."""
+    return {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
 
 
 def explain_wait(block: Block) -> str:

@@ -13,6 +13,7 @@ from agent.policy.snapshot import HOST, LimitKind, Snapshot, gpu_limit_name, kin
 from agent.policy.usage import exceeds_gpu_limit
 from agent.policy.workload import Workload
 from agent.report.debts import unreturned
+from agent.report.explain import with_instance
 from agent.report.shields import runtime_shields
 
 
@@ -46,11 +47,11 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     found += unreturned(snapshot, ledger, policy)
     for workload in snapshot.workloads:
         if workload.key in snapshot.stalled:
-            found.append(f"{workload.title} ({workload.instance}) stalls at its own memory limit")
+            found.append(f"{with_instance(workload)} stalls at its own memory limit")
         if not workload.size and not workload.terminating and not snapshot.blind:
-            found.append(f"the memory of {workload.title} ({workload.instance}) cannot be seen, so it is not evicted")
+            found.append(f"the memory of {with_instance(workload)} cannot be seen, so it is not evicted")
         if workload.orphaned and not workload.terminating:
-            found.append(f"{workload.title} ({workload.instance}) is orphaned: its server has gone, and left it")
+            found.append(f"{with_instance(workload)} is orphaned: its server has gone, and left it")
     host_bytes = sum(limit.total_bytes for limit in snapshot.memory.limits if limit.name == HOST)
     if snapshot.unexplained_bytes > host_bytes / 5:
         found.append("nothing explains over a fifth of the host's memory; if a device holds it, declare device memory")
@@ -81,7 +82,7 @@ def _gpu_notes(snapshot: Snapshot, policy: Policy) -> Iterator[str]:
         for index, _ in workload.size.gpu_bytes if workload.size and workload.gpu_limit_bytes else ():
             if exceeds_gpu_limit(workload, gpu_limit_name(index)):
                 limit = format_bytes(workload.gpu_limit_bytes)
-                yield f"{workload.title} ({workload.instance}) is over its limit of {limit} on GPU {index}"
+                yield f"{with_instance(workload)} is over its limit of {limit} on GPU {index}"
 
 
 def unstoppable(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
@@ -91,13 +92,13 @@ def unstoppable(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]
     for workload in snapshot.workloads:
         why = workload.unstoppable or failed.get(workload.key)
         if why and is_evictable(workload, policy) and not workload.terminating:
-            found.append(f"{workload.title} ({workload.instance}) cannot be stopped: {why}")
+            found.append(f"{with_instance(workload)} cannot be stopped: {why}")
     return found
 
 
 def overdue(ledger: Ledger) -> list[str]:
     victims = [attempt.victim for attempt in ledger.attempts if not attempt.in_flight]
-    return [f"{victim.title} ({victim.instance}) does not stop, so the choice is made without it" for victim in victims]
+    return [f"{with_instance(victim)} does not stop, so the choice is made without it" for victim in victims]
 
 
 def unmatched_entries(snapshot: Snapshot, ledger: Ledger) -> list[str]:

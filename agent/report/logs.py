@@ -4,7 +4,6 @@ import logging
 import os
 import select
 import sys
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from agent.common.text import printable
 from agent.policy.decide import Step
 from agent.policy.level import Level
 from agent.report.changes import Change, Kind
+from agent.report.explain import names_of
 
 MAX_WAITING_LINES = 1000
 _CALM = (Kind.CANCELLED, Kind.LIFTED, Kind.RESOLVED, Kind.BLOCKED)
@@ -71,9 +71,7 @@ class LogWriter:
         return WHEN_WOKEN
 
     def flush(self, seconds: float = 0.5) -> None:
-        deadline = time.monotonic() + seconds
-        while self._lines and time.monotonic() < deadline:
-            time.sleep(0.005)
+        self.job.wait_until(lambda: not self._lines, seconds)
 
 
 class _Libraries(logging.Handler):
@@ -96,7 +94,7 @@ def log_changes(step: Step, changes: Sequence[Change]) -> None:
         if change.eviction_id:
             fields["eviction_id"] = change.eviction_id
         if workload := change.workload:
-            fields |= {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
+            fields |= names_of(workload)
         is_calm = change.kind in _CALM
         if change.kind == Kind.LEVEL:
             is_calm = pressure.known and pressure.level == Level.NORMAL

@@ -203,7 +203,7 @@ def _gpus(step: Step) -> Iterator[Metric]:
     over: dict[tuple[str, ...], bool] = {}
     for workload in step.snapshot.workloads:
         for index, size in workload.size.gpu_bytes if workload.size else ():
-            labels = (printable(workload.name), workload.namespace, str(index))
+            labels = (*_labels(workload), str(index))
             held[labels] += size
             if workload.gpu_limit_bytes:
                 over[labels] = over.get(labels, False) or exceeds_gpu_limit(workload, gpu_limit_name(index))

@@ -21,7 +21,7 @@ from agent.policy.snapshot import HOST
 from agent.policy.usage import held_bytes
 from agent.report.blocks import why_not_in_force
 from agent.report.changes import Change, Kind
-from agent.report.explain import explain_return
+from agent.report.explain import explain_return, names_of
 
 KINDS = (Kind.LEVEL, Kind.EVICTED, Kind.BLOCKED, Kind.UNHELD, Kind.LIFTED, Kind.NOT_BACK)
 TIMEOUT_SECONDS = 10.0
@@ -39,7 +39,7 @@ class Notices:
         if command:
             self._outlets.append(_Outlet("--on-event", lambda body: feed_program(command, TIMEOUT_SECONDS, body)))
         if url:
-            self._outlets.append(_Outlet("--notify-url", lambda body: _post(url, TIMEOUT_SECONDS, body)))
+            self._outlets.append(_Outlet("--notify-url", lambda body: _post(url, body)))
 
     @property
     def jobs(self) -> list[Job]:
@@ -66,7 +66,7 @@ def _notice(change: Change, step: Step, node: str, policy: Policy) -> Json:
     notice: Json = {"event": change.kind.value, "time": step.snapshot.at, "node": node}
     notice["pressure"] = step.state.pressure.title
     if workload := change.workload:
-        notice |= {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
+        notice |= names_of(workload)
     if change.eviction_id:
         notice["eviction_id"] = change.eviction_id
     for eviction in ledger.history:
@@ -105,7 +105,7 @@ class _Outlet:
         return WHEN_WOKEN
 
 
-def _post(url: str, seconds: float, body: bytes) -> None:
-    status, _ = request("POST", url, body, seconds=seconds, most_bytes=0, uses_proxy=True)
+def _post(url: str, body: bytes) -> None:
+    status, _ = request("POST", url, body, seconds=TIMEOUT_SECONDS, most_bytes=0, uses_proxy=True)
     if not 200 <= status < 300:
         raise UserError(f"the server answered {status}")

@@ -1,8 +1,8 @@
 """The document at /status."""
 
 import math
-from typing import Any
 
+from agent.common.types import Json
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.forecast import seconds_to_critical
@@ -19,14 +19,12 @@ from agent.policy.usage import freed_bytes, grower
 from agent.policy.workload import Workload
 from agent.report.blocks import has_hold, why_not_in_force
 from agent.report.claims import claims_status
-from agent.report.explain import SKIPS, explain_growth, explain_level, explain_wait
+from agent.report.explain import SKIPS, explain_growth, explain_level, explain_wait, names_of, with_instance
 from agent.report.health import notes
 from agent.report.peaks import Peak, Peaks
 
-Document = dict[str, Any]
 
-
-def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[str], peaks: Peaks) -> Document:
+def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[str], peaks: Peaks) -> Json:
     snapshot, pressure = step.snapshot, step.state.pressure
     limit = deciding_limit(pressure, snapshot.memory, policy)
     share = share_of(limit, snapshot) if limit and not snapshot.blind else None
@@ -60,13 +58,13 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
         },
         "workloads": [_workload(*standing, peaks.of(standing.workload), limit_name, step) for standing in standings],
         "unmanaged": [unmanaged_status(pod) for pod in snapshot.inventory.unmanaged],
-        "claims": claims_status(step, policy),
+        "claims": list(claims_status(step, policy)),
         "blocks": [_block(block, snapshot, policy) for block in step.state.ledger.blocks],
         "at_critical": _at_critical(step, limit, policy),
     }
 
 
-def _limit(limit: Limit, step: Step, policy: Policy) -> Document:
+def _limit(limit: Limit, step: Step, policy: Policy) -> Json:
     return {
         "name": limit.name,
         "level": level_of(limit, policy).title if limit in watched_limits(step.snapshot.memory, policy) else "Unknown",
@@ -78,7 +76,7 @@ def _limit(limit: Limit, step: Step, policy: Policy) -> Document:
     }
 
 
-def gpu_status(gpu: Gpu) -> Document:
+def gpu_status(gpu: Gpu) -> Json:
     return {
         "index": gpu.index,
         "vendor": gpu.vendor,
@@ -92,7 +90,7 @@ def gpu_status(gpu: Gpu) -> Document:
     }
 
 
-def unmanaged_status(pod: UnmanagedPod) -> Document:
+def unmanaged_status(pod: UnmanagedPod) -> Json:
     return {
         "namespace": pod.namespace,
         "name": pod.name,
@@ -101,20 +99,16 @@ def unmanaged_status(pod: UnmanagedPod) -> Document:
     }
 
 
-def _names(workload: Workload) -> Document:
-    return {"name": workload.name, "namespace": workload.namespace, "instance": workload.instance}
-
-
-def _growing(workloads: tuple[Workload, ...], limit_name: str) -> Document | None:
+def _growing(workloads: tuple[Workload, ...], limit_name: str) -> Json | None:
     if not (found := grower(workloads, limit_name)):
         return None
     workload, growth = found
     figures = {"grown_bytes": growth.grown_bytes, "seconds": growth.seconds}
-    return _names(workload) | figures | {"explanation": explain_growth(workload, growth)}
+    return names_of(workload) | figures | {"explanation": explain_growth(workload, growth)}
 
 
-def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name: str, step: Step) -> Document:
-    return _names(workload) | {
+def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name: str, step: Step) -> Json:
+    return names_of(workload) | {
         "priority": workload.priority.value,
         "pod_priority": workload.pod_priority if workload.namespace else None,
         "ready": workload.ready,
@@ -140,8 +134,8 @@ def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name:
     }
 
 
-def _block(block: Block, snapshot: Snapshot, policy: Policy) -> Document:
-    return _names(block.victim) | {
+def _block(block: Block, snapshot: Snapshot, policy: Policy) -> Json:
+    return names_of(block.victim) | {
         "id": block.id,
         "blocked_seconds": snapshot.at - block.at,
         "last_size_bytes": block.victim.resident_bytes,
@@ -153,18 +147,18 @@ def _block(block: Block, snapshot: Snapshot, policy: Policy) -> Document:
     }
 
 
-def _at_critical(step: Step, limit: Limit | None, policy: Policy) -> Document:
+def _at_critical(step: Step, limit: Limit | None, policy: Policy) -> Json:
     """The plan if memory were Critical with the workloads as they are."""
     snapshot = step.snapshot
     critical = [each for each in shortages(snapshot.memory, policy) if level_of(each.limit, policy) == Level.CRITICAL]
     critical = critical or ([as_if_critical(limit, policy)] if limit else [])
     plan = best_plan(make_plan([demand], step.state.ledger, snapshot, policy) for demand in critical)
     skip, victim = (plan.skip, plan.victim) if plan else (why_nobody(snapshot, policy), None)
-    name = victim and f"{victim.title} ({victim.instance})"
+    name = victim and with_instance(victim)
     if not skip:
         sentence = f"At Critical, {name} would be evicted."
     elif skip == Skip.DRY_RUN:
         sentence = f"At Critical, {name} would be named and left running: {SKIPS[skip]}."
     else:
         sentence = f"At Critical, nothing would be evicted: {SKIPS[skip]}."
-    return {"skip": skip, "victim": victim and _names(victim), "sentence": sentence}
+    return {"skip": skip, "victim": victim and names_of(victim), "sentence": sentence}

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from agent.common.quantity import format_bytes, format_seconds
 from agent.common.types import Json
-from agent.screens.terminal import grid, plain
+from agent.screens.terminal import grid, plain, title
 
 LEVEL_STYLES = {"Normal": "green", "Warning": "yellow", "Critical": "bold red", "Unknown": "magenta"}
 BAR_WIDTH = 36
@@ -33,10 +33,6 @@ def agent_screen(status: Json) -> RenderableType:
     parts = (_heading, _memory, _gpus, _workloads, _kernel_order, _unmanaged, _claims, _blocks)
     sections = [Group(*lines, "") for part in parts if (lines := list(part(status)))]
     return Group(*sections, plain(status["at_critical"]["sentence"], "bold"))
-
-
-def title(workload: Json) -> str:
-    return "/".join(filter(None, (workload["namespace"], workload["name"])))
 
 
 def _heading(status: Json) -> Iterator[RenderableType]:

@@ -7,8 +7,8 @@ from rich.console import Group, RenderableType
 from agent.common.quantity import format_bytes
 from agent.common.types import Json
 from agent.report.unmanaged import largest_unmanaged
-from agent.screens.agent import LEVEL_STYLES, title, unmanaged_table
-from agent.screens.terminal import grid, plain
+from agent.screens.agent import LEVEL_STYLES, unmanaged_table
+from agent.screens.terminal import grid, plain, title
 
 NO_ANSWER = "No answer"
 # An agent that is silent or blind may be on a node that is worse off than one at Warning.

@@ -6,15 +6,11 @@ from collections.abc import Iterator
 from agent.common.quantity import format_bytes, format_seconds
 from agent.common.types import Json
 from agent.policy.aftermath import Ending
-from agent.policy.reasons import Skip, Trigger
+from agent.policy.reasons import Trigger
 from agent.report.blocks import ENDINGS
 from agent.report.explain import SKIPS, TRIGGERS, explain_for
-from agent.screens.terminal import console, grid, plain
+from agent.screens.terminal import console, grid, plain, title
 
-# By their stored words, among which a later release may have new ones.
-_SKIPS = {skip.value: SKIPS[skip] for skip in Skip}
-_TRIGGERS = {trigger.value: TRIGGERS[trigger] for trigger in Trigger if trigger in TRIGGERS}
-_ENDINGS = {ending.value: words for ending, words in ENDINGS.items()}
 _NO_RETURN = (Ending.DELETED, Ending.JOB_FAILED, Ending.JOB_COMPLETED, Ending.EVICTED_AGAIN)
 
 
@@ -34,19 +30,20 @@ def show_history(document: Json) -> None:
 
 
 def _story(incident: Json) -> Iterator[str]:
-    trigger: str = incident["trigger"]
-    why = _TRIGGERS.get(trigger, trigger) + explain_for(incident["limit"], incident["room_for"])
-    who = f"{_title(incident)} ({incident['instance']}), which held {format_bytes(incident['held_bytes'])}"
+    # A later release may store a word that this one does not know, which is then shown as it is.
+    trigger: Trigger = incident["trigger"]
+    why = TRIGGERS.get(trigger, trigger) + explain_for(incident["limit"], incident["room_for"])
+    who = f"{title(incident)} ({incident['instance']}), which held {format_bytes(incident['held_bytes'])}"
     if incident["kind"] == "evicted":
         yield f"Evicted {who}: {why}"
     else:
-        yield f"Held fire, though {why}: {'; then '.join(_SKIPS.get(word, word) for word in incident['reasons'])}"
+        yield f"Held fire, though {why}: {'; then '.join(SKIPS.get(word, word) for word in incident['reasons'])}"
         yield from [f"Spared {who}"] if incident["name"] else []
     if growing := incident["growing"]:
         grown = f"{format_bytes(growing['grown_bytes'])} in {format_seconds(growing['seconds'])}"
-        yield f"{_title(growing)} had grown by {grown}"
+        yield f"{title(growing)} had grown by {grown}"
     for kill in incident["kills"]:
-        yield f"The {kill['by']} killed {_title(kill)} ({kill['instance']}) at {_time(kill['at'])}"
+        yield f"The {kill['by']} killed {title(kill)} ({kill['instance']}) at {_time(kill['at'])}"
     if (others := incident["kernel_kills"] - sum(kill["by"] == "kernel" for kill in incident["kills"])) > 0:
         yield f"The kernel made {others} {'other ' * bool(incident['kills'])}OOM kill{'s' * (others > 1)}"
     yield from _outcome(incident)
@@ -64,15 +61,11 @@ def _outcome(incident: Json) -> Iterator[str]:
     elif not ended_at:
         yield "Still blocked"
     if ending and ended_at:
-        yield f"Its block lifted at {_time(ended_at)}: {_ENDINGS.get(ending, ending)}"
+        yield f"Its block lifted at {_time(ended_at)}: {ENDINGS.get(ending, ending)}"
     if back_at:
         yield f"{'A later run began' if incident['job_failed'] else 'Back'} at {_time(back_at)}"
     elif ended_at and ending not in _NO_RETURN:
         yield f"Free to return since {_time(ended_at)}, and not back{' on this node' * bool(incident['namespace'])}"
-
-
-def _title(workload: Json) -> str:
-    return f"{workload['namespace']}/{workload['name']}" if workload["namespace"] else str(workload["name"])
 
 
 def _time(at: float) -> str:

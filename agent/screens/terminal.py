@@ -1,12 +1,16 @@
 """What every screen shares. The running agent does not import this."""
 
 import json
+import sys
+from collections.abc import Callable
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from agent.common.text import printable
+from agent.common.types import Json
 
 
 def console() -> Console:
@@ -27,5 +31,15 @@ def grid(*headings: str) -> Table:
     return table
 
 
-def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
+def title(workload: Json) -> str:
+    return "/".join(filter(None, (workload["namespace"], workload["name"])))
+
+
+def print_answer(output: str, document: object, show: Callable[[Any], None], if_empty: str = "") -> None:
+    """`output` is the value of `-o`."""
+    if output == "json":
+        print(json.dumps(document, indent=2, allow_nan=False))
+    elif document:
+        show(document)
+    if not document:
+        print(if_empty, file=sys.stderr if output == "json" else sys.stdout)
