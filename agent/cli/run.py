@@ -36,8 +36,9 @@ def run(args: argparse.Namespace) -> int:
 def _serve(args: argparse.Namespace) -> None:
     settings = load_settings(args)
     use_one_heap()
-    # structlog imports rich if it can, for tracebacks that the agent does not want and has no memory for.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    # structlog imports these if it can, for features that the agent does not want and has no memory for.
+    for unwanted in ("rich", "greenlet"):
+        sys.modules.setdefault(unwanted, None)  # type: ignore[arg-type]
     from agent.report.logs import LogWriter, log, log_changes
     from agent.wiring import Agent
 
