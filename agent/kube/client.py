@@ -1,6 +1,6 @@
-"""The Kubernetes client, imported without the parts that the agent never uses, which take 6 MiB.
+"""The Kubernetes client, imported without `requests` and `websocket`, which take 5 MiB that the agent never uses.
 
-Most of that is `requests` and `websocket`. The renewal of an OIDC token needs the first, and still loads it when asked.
+Only `kubernetes.stream` and the renewal of an OIDC token need them, and both still load them when asked.
 """
 
 import importlib
@@ -15,9 +15,8 @@ def _oauth_session(*args: Any, **options: Any) -> Any:
     return importlib.import_module("requests_oauthlib").OAuth2Session(*args, **options)
 
 
-_UNUSED_PARTS = ("dynamic", "informer", "leaderelection", "stream", "utils", "watch")
 _PUT_OFF: dict[str, Any] = {
-    **{f"kubernetes.{part}": SimpleNamespace() for part in _UNUSED_PARTS},
+    "kubernetes.stream": SimpleNamespace(),
     "requests_oauthlib": SimpleNamespace(OAuth2Session=_oauth_session),
 }
 _stand_ins = {name: module for name, module in _PUT_OFF.items() if name not in sys.modules}
