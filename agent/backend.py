@@ -26,5 +26,5 @@ class Backend(Protocol):
     def prepare_stop(self, attempt: Attempt, block: Block | None, is_needed: Callable[[], bool]) -> Stop | Outcome:
         """The victim's remedies, or why there are none. The victim is read again before the first of them acts."""
 
-    def follow(self, step: Step) -> None:
+    def take_note(self, step: Step) -> None:
         """Takes note of the new state, for its jobs to act on. It never waits."""

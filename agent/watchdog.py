@@ -95,7 +95,7 @@ class Watchdog:
         self._state, decision = decide(before, snapshot, outcomes, self._policy)
         previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)
         self._remember(self.latest)
-        self._backend.follow(self.latest)
+        self._backend.take_note(self.latest)
         self._evictor.submit(self.latest)
         news = changes(previous, self.latest, self._policy)
         for report in self._reporters:

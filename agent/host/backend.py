@@ -166,7 +166,7 @@ class HostBackend:
         self._stopping[key] = stopping
         return Stop(remedies=remedies, is_sure=not why_not, is_gone=stopping.is_gone, on_end=forget)
 
-    def follow(self, step: Step) -> None:
+    def take_note(self, step: Step) -> None:
         self._ledger = ledger = step.state.ledger
         self.requests.set_ledger(ledger)
         self.starts.note_blocks(step)

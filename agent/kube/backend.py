@@ -109,7 +109,7 @@ class KubeBackend:
 
         return Stop(remedies=(Remedy(rung=Rung.EVICT, start=ask, asks="the API server"),))
 
-    def follow(self, step: Step) -> None:
+    def take_note(self, step: Step) -> None:
         ledger = step.state.ledger
         self._workloads.also_wanted = services_in(ledger)
         self._victims.set_ledger(ledger)
