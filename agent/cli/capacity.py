@@ -143,20 +143,23 @@ def _nodepools(args: argparse.Namespace) -> int:
 
 def _karpenter_objects(args: argparse.Namespace) -> "list[Manifest] | None":
     from agent.capacity.manifests import Manifest
+    from agent.kube.api import path
 
     api = sizing.connect(args)
     for version in ("v1", "v1beta1"):
-        if (pools := sizing.listed_if_served(api, f"karpenter.sh/{version}", "nodepools")) is not None:
-            classes = sizing.listed_if_served(api, f"karpenter.k8s.aws/{version}", "ec2nodeclasses") or []
+        if (pools := api.find_all(path(f"karpenter.sh/{version}", "nodepools"))) is not None:
+            classes = api.find_all(path(f"karpenter.k8s.aws/{version}", "ec2nodeclasses")) or []
             objects = pools + classes
             return [Manifest(f"{body['kind']} {body['metadata']['name']}", body["kind"], body) for body in objects]
     return None
 
 
 def _nodes(args: argparse.Namespace) -> int:
+    from agent.kube.api import path
+
     api = sizing.connect(args)
-    nodes = sizing.listed(api, "v1", "nodes", labelSelector=args.selector)
-    pods = sizing.listed(api, "v1", "pods", fieldSelector=sizing.UNFINISHED)
+    nodes = api.items(path("v1", "nodes"), labelSelector=args.selector)
+    pods = api.items(path("v1", "pods"), fieldSelector=sizing.UNFINISHED)
     pools = describe_nodes(nodes, pods, [args.pool_label] if args.pool_label else POOL_LABELS)
     print_answer(args.output, pools, show_nodes, "No nodes found.")
     return 0

@@ -64,23 +64,21 @@ def _read_files(args: argparse.Namespace) -> Scene:
 
 
 def _read_cluster(args: argparse.Namespace) -> tuple[Scene, str]:
-    from agent.kube.api import SERVICES_VERSION
+    from agent.kube.api import SERVICES_VERSION, path
 
     api = sizing.connect(args)
     namespace = None if args.all_namespaces else args.namespace or (None if args.node else api.namespace)
     selector = sizing.UNFINISHED + (f",spec.nodeName={args.node}" if args.node else "")
-    pods = list(sizing.listed(api, "v1", "pods", namespace, fieldSelector=selector))
+    pods = list(api.items(path("v1", "pods", namespace), fieldSelector=selector))
     scene = Scene([Subject("Pod", *key_of(pod), pod) for pod in pods])
     if any(map(service_name, pods)):
         # Without them no finding about protection could be trusted, so a refusal here is an error.
-        services = sizing.listed_if_served(api, SERVICES_VERSION, "inferenceservices", namespace)
+        services = api.find_all(path(SERVICES_VERSION, "inferenceservices", namespace))
         scene.services = {key_of(service): service for service in services or ()}
     if any(subject.node for subject in scene.subjects):
-        for node in _optional("node sizes", lambda: sizing.listed_if_served(api, "v1", "nodes")):
+        for node in _optional("node sizes", lambda: api.find_all(path("v1", "nodes"))):
             scene.node_bytes[node["metadata"]["name"]] = _memory_bytes(node["status"].get("capacity", {}))
-        for pod in _optional(
-            "usage", lambda: sizing.listed_if_served(api, "metrics.k8s.io/v1beta1", "pods", namespace)
-        ):
+        for pod in _optional("usage", lambda: api.find_all(path("metrics.k8s.io/v1beta1", "pods", namespace))):
             usage = {container["name"]: _memory_bytes(container["usage"]) for container in pod["containers"]}
             scene.usage_bytes[key_of(pod)] = usage
     return scene, f"the namespace {namespace}" if namespace else "the cluster"

@@ -1,13 +1,12 @@
 """What `capacity` and `qos` share: sizes as flags, and files or a cluster as input."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from agent.cli.options import add_cluster_options
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, parse_bytes
-from agent.common.types import Json
 
 if TYPE_CHECKING:
     from agent.kube.api import Api
@@ -61,21 +60,3 @@ def connect(args: argparse.Namespace) -> "Api":
     from agent.kube.api import Api
 
     return Api(args.kubeconfig, args.context, timeout=30)
-
-
-def listed(api: "Api", version: str, plural: str, namespace: str | None = None, **query: str) -> Iterator[Json]:
-    from agent.kube.api import path
-
-    return api.items(path(version, plural, namespace), **query)
-
-
-def listed_if_served(api: "Api", version: str, plural: str, namespace: str | None = None) -> list[Json] | None:
-    """None when the cluster has no such API."""
-    from agent.kube.api import ApiError
-
-    try:
-        return list(listed(api, version, plural, namespace))
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise

@@ -32,14 +32,10 @@ class LocalApi:
 
     def _request(self, method: str, path: str, body: bytes | None, seconds: float) -> Any:
         """Raises a UserError, whose message speaks of the server as "it". An empty answer is None."""
+        url = f"http://localhost{path}"
         try:
             status, content = request(
-                method,
-                f"http://localhost{path}",
-                body,
-                seconds=seconds,
-                most_bytes=MAX_ANSWER_BYTES,
-                address=self.address,
+                method, url, body, seconds=seconds, most_bytes=MAX_ANSWER_BYTES, address=self.address
             )
         except NoAnswerError:
             raise UserError("it does not answer") from None

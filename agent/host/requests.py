@@ -11,7 +11,7 @@ from pathlib import Path
 from agent.common.errors import UserError
 from agent.common.jobs import WHEN_WOKEN, Job
 from agent.common.text import digest
-from agent.host.room import ROOM_PREFIX, RoomRequest, read_requests
+from agent.host.room import ROOM_PREFIX, RoomRequest, read_requests, unwritable
 from agent.policy.ledger import Ledger
 
 POLL_SECONDS = 0.25
@@ -27,9 +27,7 @@ def request_unblock(folder: Path, eviction_id: str) -> None:
         with suppress(FileExistsError):
             (folder / digest(eviction_id)).touch(exist_ok=False)
     except OSError as error:
-        raise UserError(
-            f"cannot write to {folder}: {error.strerror}; run this on the agent's host, as its user or as root"
-        ) from None
+        raise unwritable(folder, error) from None
 
 
 class Requests:
@@ -61,13 +59,11 @@ class Requests:
             self.folder = folder = self._private_folder()
             names = set(os.listdir(folder))
             known = {digest(entry.id): entry.id for entry in ledger.entries}
+            for_room = {name for name in names if name.startswith(ROOM_PREFIX)}
             # A request stays as long as its eviction does, in case the agent dies before it has saved its state.
-            for name in names - known.keys():
-                if not name.startswith(ROOM_PREFIX):
-                    (folder / name).unlink()
-            rooms = read_requests(
-                (folder / name for name in sorted(names) if name.startswith(ROOM_PREFIX)), time.time()
-            )
+            for name in names - for_room - known.keys():
+                (folder / name).unlink()
+            rooms = read_requests((folder / name for name in sorted(for_room)), time.time())
         except OSError as error:
             raise UserError(f"`unblock` and `make-room` cannot work: {error}") from None
         self.ended = tuple(eviction_id for name, eviction_id in known.items() if name in names)

@@ -30,6 +30,12 @@ class RoomRequest:
         return folder / f"{ROOM_PREFIX}{digest(self.name)}"
 
 
+def unwritable(folder: Path, error: OSError) -> UserError:
+    return UserError(
+        f"cannot write to {folder}: {error.strerror}; run this on the agent's host, as its user or as root"
+    )
+
+
 def leave_request(folder: Path, request: RoomRequest) -> None:
     """The agent sees the old request or the new, and never a part."""
     partial = request.path(folder).with_suffix(f".{os.getpid()}.tmp")
@@ -37,9 +43,7 @@ def leave_request(folder: Path, request: RoomRequest) -> None:
         partial.write_text(json.dumps(asdict(request)))
         partial.replace(request.path(folder))
     except OSError as error:
-        raise UserError(
-            f"cannot write to {folder}: {error.strerror}; run this on the agent's host, as its user or as root"
-        ) from None
+        raise unwritable(folder, error) from None
 
 
 def read_requests(paths: Iterable[Path], now: float) -> list[RoomRequest]:

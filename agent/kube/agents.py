@@ -84,6 +84,5 @@ def _status(api: Api, pod: Json, seconds: float) -> Json:
             raise UserError("you may not get pods/proxy") from None
         if "timed out" in str(error):
             raise UserError(f"no answer within {seconds:g} s") from None
-        raise UserError(
-            str(error.body.get("message") or error).removeprefix("error trying to reach service: ")
-        ) from None
+        cause = str(error.body.get("message") or error)
+        raise UserError(cause.removeprefix("error trying to reach service: ")) from None

@@ -3,6 +3,8 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -36,6 +38,16 @@ class ApiError(UserError):
     def is_outage(self) -> bool:
         """Whether a request about any other object would fare the same."""
         return self.status in (0, 401, 429) or self.status >= 500
+
+
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """`suppress`, for the ApiErrors that have these HTTP statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
 
 
 def for_each(things: Iterable[T], action: Callable[[T], object]) -> None:
@@ -81,8 +93,7 @@ class Api:
         try:
             if in_pod:
                 config.load_incluster_config(settings)
-                with open(_NAMESPACE_FILE) as own:
-                    self.namespace = own.read().strip()
+                self.namespace = Path(_NAMESPACE_FILE).read_text().strip()
             else:
                 merged = config.kube_config.KubeConfigMerger(file).config
                 loader = config.kube_config.KubeConfigLoader(merged, self._context, config_base_path=None)
@@ -100,23 +111,23 @@ class Api:
 
     def delete(self, where: str, uid: str) -> None:
         """That very object, if it is still there."""
-        try:
+        with ignoring(404, 409):
             self.request("DELETE", where, {"preconditions": {"uid": uid}, "gracePeriodSeconds": 0})
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     def get(self, where: str, *, timeout: float | None = None, **query: str) -> Json:
         return self.request("GET", where, timeout=timeout, query=query)
 
     def find(self, where: str) -> Json | None:
         """The object, or None if it does not exist."""
-        try:
+        with ignoring(404):
             return self.get(where)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
+
+    def find_all(self, where: str) -> list[Json] | None:
+        """Every object of a list, or None if the cluster has no such API."""
+        with ignoring(404):
+            return list(self.items(where))
+        return None
 
     def items(self, where: str, **query: str) -> Iterator[Json]:
         """Every object of a list, a page at a time."""
@@ -153,9 +164,8 @@ class Api:
                 event = self._decode(line)
                 if event.get("type") == "ERROR":  # such as 410 Gone, inside a 200
                     status = event["object"]
-                    raise ApiError(
-                        f"the watch of {where} ended: {status.get('message')}", status.get("code", 0), status
-                    )
+                    message = f"the watch of {where} ended: {status.get('message')}"
+                    raise ApiError(message, status.get("code", 0), status)
                 yield event
         except urllib3.exceptions.HTTPError as error:
             raise ApiError(f"the watch of {where} broke: {_cause(error)}") from None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from agent.common.types import Json
 from agent.declared.pods import AGENT_LABEL, HOLD_LABEL, controller_reference, is_managed
 from agent.kube import replacements
-from agent.kube.api import SERVICES_VERSION, STRATEGIC_PATCH, Api, ApiError, for_each, path
+from agent.kube.api import SERVICES_VERSION, STRATEGIC_PATCH, Api, ApiError, for_each, ignoring, path
 from agent.kube.objects import ServiceKey, condition, has_finished, is_terminating, on_node, pod_path, uid
 from agent.kube.options import Options
 from agent.kube.service_conditions import replace_condition
@@ -78,23 +78,16 @@ class Cleanup:
             # LLMKube's own agent writes a condition of this type too, for a service that runs on a Mac.
             if shown != CALM and self._watched.issuperset(nodes_named(shown)):
                 return False
-            try:
+            with ignoring(409):
                 replace_condition(self._api, service, None)
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-                service = self._api.get(key.path())
-            else:
                 return True
+            service = self._api.get(key.path())
         raise ApiError(f"the status of InferenceService {key.namespace}/{key.name} keeps changing", 409)
 
     def _renew(self, pod: Json) -> bool:
-        try:
+        with ignoring(409):  # the scheduler has just tried it again
             return replacements.renew(self._api, pod)
-        except ApiError as error:
-            if error.status != 409:  # the scheduler has just tried it again
-                raise
-            return False
+        return False
 
 
 def _count(things: Iterable[Json], action: Callable[[Json], bool]) -> int:
@@ -102,11 +95,8 @@ def _count(things: Iterable[Json], action: Callable[[Json], bool]) -> int:
     changed = []
 
     def attempt(thing: Json) -> None:
-        try:
+        with ignoring(404):
             changed.append(action(thing))
-        except ApiError as error:
-            if error.status != 404:
-                raise
 
     for_each(things, attempt)
     return sum(changed)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.common.types import Json
-from agent.kube.api import STRATEGIC_PATCH, Api, ApiError, for_each
+from agent.kube.api import STRATEGIC_PATCH, Api, for_each, ignoring
 from agent.kube.evicted_workloads import EvictedWorkloads
 from agent.kube.holds import Holds
 from agent.kube.objects import (
@@ -124,13 +124,10 @@ class Conditions:
         if parse(shown) == wanted:
             return
         written = updated(shown, wanted, self._clock())
-        try:
+        with ignoring(404, 409, 422):
             # A strategic merge leaves the other conditions alone. The UID spares a new pod of the same name.
             patch = {"metadata": {"uid": uid(pod)}, "status": {"conditions": [written]}}
             self._api.request("PATCH", pod_path(pod, "status"), patch, content_type=STRATEGIC_PATCH)
-        except ApiError as error:
-            if error.status not in (404, 409, 422):
-                raise
         self._written[uid(pod)] = (pod["metadata"]["resourceVersion"], written)
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.common.types import Json
 from agent.kube import replacements
-from agent.kube.api import Api, ApiError, for_each
+from agent.kube.api import Api, for_each, ignoring
 from agent.kube.evicted_workloads import EvictedWorkloads
 from agent.kube.hold_pod import selector_of
 from agent.kube.hold_selector import NoSelectorError
@@ -113,9 +113,6 @@ class HoldKeeper:
     def _wake_others(self, block: Block, selector: Json | None) -> None:
         """Those that the block's former selector kept away, and its present one does not."""
         if former := self._former_selectors.get(block.id):
-            try:
+            with ignoring(403, 422):  # the agent may evict only managed pods
                 replacements.wake(self._api, block.victim.namespace, former, but=selector)
-            except ApiError as error:
-                if error.status not in (403, 422):  # the agent may evict only managed pods
-                    raise
             del self._former_selectors[block.id]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from agent.common.text import digest
 from agent.common.types import Json
-from agent.declared.pods import HOLD_LABEL, PREFIX, labels
+from agent.declared.pods import HOLD_LABEL, PREFIX, annotations, labels
 from agent.formats.hold import decode_hold, encode_hold
 from agent.kube.objects import condition, has_finished, is_terminating
 from agent.kube.options import Options
@@ -97,7 +97,7 @@ def is_hold(pod: Json) -> bool:
 
 def record_of(hold: Json) -> Ledger | None:
     """A ledger with the hold's one block. None if this release cannot read it."""
-    return decode_hold((hold["metadata"].get("annotations") or {}).get(RECORD_ANNOTATION, ""))
+    return decode_hold(annotations(hold).get(RECORD_ANNOTATION, ""))
 
 
 def block_of(hold: Json) -> Block | None:

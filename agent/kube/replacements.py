@@ -2,7 +2,7 @@
 
 from agent.common.types import Json
 from agent.declared.pods import controller_reference
-from agent.kube.api import Api, ApiError, for_each, path
+from agent.kube.api import Api, for_each, ignoring, path
 from agent.kube.objects import condition, is_terminating, on_node, phase, pod_path, selector_text, selects, uid
 
 # These make a new pod at no cost. A Job would count the loss as a failure.
@@ -81,10 +81,7 @@ def renew(api: Api, pod: Json) -> bool:
     is_free = owner and (owner["apiVersion"].rpartition("/")[0], owner["kind"]) in _RECREATE_FREELY
     if not is_free or phase(pod) != "Pending" or is_terminating(pod):
         return False
-    try:
+    with ignoring(404):
         # The resourceVersion spares a pod that has been bound since. That conflict is raised, and retried.
         evict(api, pod, {"preconditions": {"uid": uid(pod), "resourceVersion": pod["metadata"]["resourceVersion"]}})
-    except ApiError as error:
-        if error.status != 404:
-            raise
     return True

@@ -11,7 +11,7 @@ from agent.common.jobs import Clock
 from agent.common.text import digest
 from agent.common.types import Json
 from agent.declared.pods import MULTI_NODE_LABEL, SERVICE_LABEL, is_excluded
-from agent.kube.api import MERGE_PATCH, Api, ApiError, for_each, path
+from agent.kube.api import MERGE_PATCH, Api, ApiError, for_each, ignoring, path
 from agent.kube.hold_pod import WORKLOAD_LABEL, is_hold
 from agent.kube.objects import ServiceKey, condition, conditions, has_finished, is_running, on_node
 from agent.kube.options import Options
@@ -98,11 +98,8 @@ class ServiceConditions:
             by_node[own] = worst((here, by_node[own]))
             if parse(shown) == (wanted := of_service(by_node)):
                 return
-            try:
+            with ignoring(409):
                 replace_condition(self._api, service, updated(shown, wanted, self._clock()))
-            except ApiError as error:
-                if error.status != 409:
-                    raise
         raise ApiError(f"the status of InferenceService {key.namespace}/{key.name} keeps changing", 409)
 
     def _worst_on(self, node: str, key: ServiceKey) -> Condition:

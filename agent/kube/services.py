@@ -13,6 +13,7 @@ from agent.kube.watch_cache import WatchCache
 # A watch takes a thread and a connection. Few nodes hold more models than this; the rest are listed now and then.
 MAX_WATCHES = 24
 TURNS = 8  # in which the rest are listed
+_POLICY_KEYS = ("priority", "evictionProtection", "runtime", "gpuSharing")
 
 
 class Services:
@@ -92,6 +93,4 @@ class Services:
 def _slim(service: Json) -> Json:
     service["metadata"] |= our_metadata(service)
     spec = service.get("spec") or {}
-    return service | {
-        "spec": {key: spec.get(key) for key in ("priority", "evictionProtection", "runtime", "gpuSharing")}
-    }
+    return service | {"spec": {key: spec.get(key) for key in _POLICY_KEYS}}

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from agent.common.types import Json
-from agent.declared.pods import labels
-from agent.declared.selectors import parse_selector
 from agent.kube import replacements
 from agent.kube.api import Api, ApiError, path
-from agent.kube.objects import condition, selector_text
+from agent.kube.objects import condition, selects
 
 
 def first_refused(api: Api, pods: Sequence[Json]) -> tuple[Json, ApiError | None] | None:
@@ -18,17 +16,20 @@ def first_refused(api: Api, pods: Sequence[Json]) -> tuple[Json, ApiError | None
         except ApiError as error:
             if error.status != 404:
                 return pod, error
-    return next(((pod, None) for pod in _beyond_their_budget(api, pods)), None)
+    return next(((pod, None) for pod in _beyond_a_disruption_budget(api, pods)), None)
 
 
-def _beyond_their_budget(api: Api, pods: Sequence[Json]) -> Iterator[Json]:
+def _beyond_a_disruption_budget(api: Api, pods: Sequence[Json]) -> Iterator[Json]:
     """A dry run spends nothing, so each of two pods passes it under a disruption budget that allows one."""
     ready = [pod for pod in pods if condition(pod, "Ready").get("status") == "True"]
     namespaces = [pod["metadata"]["namespace"] for pod in ready]
     for namespace in {namespace for namespace in namespaces if namespaces.count(namespace) > 1}:
-        for budget in _disruption_budgets(api, namespace):
-            covered = [pod for pod in ready if pod["metadata"]["namespace"] == namespace and _covers(budget, pod)]
-            yield from covered[budget.get("status", {}).get("disruptionsAllowed", 0) :]
+        neighbours = [pod for pod in ready if pod["metadata"]["namespace"] == namespace]
+        for disruption_budget in _disruption_budgets(api, namespace):
+            # An empty selector covers every pod, and a missing one none.
+            if (selector := disruption_budget["spec"].get("selector")) is not None:
+                covered = [pod for pod in neighbours if selects(selector, pod)]
+                yield from covered[disruption_budget.get("status", {}).get("disruptionsAllowed", 0) :]
 
 
 def _disruption_budgets(api: Api, namespace: str) -> list[Json]:
@@ -38,11 +39,3 @@ def _disruption_budgets(api: Api, namespace: str) -> list[Json]:
         if error.is_outage:
             raise
         return []  # `doctor` names the missing right
-
-
-def _covers(budget: Json, pod: Json) -> bool:
-    """An empty selector covers every pod, and a missing one none."""
-    selector = budget["spec"].get("selector")
-    if selector is None:
-        return False
-    return not (text := selector_text(selector)) or parse_selector(text).matches(labels(pod))

@@ -15,7 +15,7 @@ WORKED_SECONDS = 5.0
 
 
 class WatchCache:
-    """`keep` returns what to store of an object, or None. `on_change` is not called for a change of conditions."""
+    """`keep` returns what to store of an object. `on_change` is not called for a change of conditions."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class WatchCache:
         *,
         watch_seconds: float,
         on_change: Callable[[], None],
-        keep: Callable[[Json], Json | None] = lambda resource: resource,
+        keep: Callable[[Json], Json],
     ) -> None:
         self._api = api
         self._where = where
@@ -50,9 +50,8 @@ class WatchCache:
         except ApiError as error:
             self._fail(error)
             raise
-        kept = (self._keep(resource) for resource in listed.get("items") or ())
         with self._lock:
-            self.objects = {uid(resource): resource for resource in kept if resource}
+            self.objects = {uid(resource): self._keep(resource) for resource in listed.get("items") or ()}
         self._version = listed["metadata"]["resourceVersion"]
         self._needs_list = False
         self.failure = ""

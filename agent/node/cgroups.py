@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass
 
 from agent.node.files import ReadError, Table, mapped_file_bytes, read, read_number
 from agent.node.stall import read_stall
@@ -16,24 +15,19 @@ NEAR_LIMIT = 0.95
 OWN_STALL = 0.1
 
 
-@dataclass(frozen=True, slots=True)
 class _Version:
-    number: int
-    usage: str
-    limit: str
-    keys: tuple[str, str, str, str, str]
-    stat: Table
+    """What one version of cgroups calls its files, and the keys in memory.stat."""
+
+    def __init__(self, number: int, usage: str, limit: str, prefix: str, mapped: str) -> None:
+        self.number = number
+        self.usage = usage
+        self.limit = limit
+        self.keys = [prefix + key for key in ("active_file", "inactive_file", mapped, "shmem", "unevictable")]
+        self.stat = Table(required=" ".join(self.keys[:2]), optional=" ".join(self.keys[2:]), separator=" ")
 
 
-def _version(number: int, usage: str, limit: str, prefix: str, mapped: str) -> _Version:
-    keys = tuple(prefix + key for key in ("active_file", "inactive_file", mapped, "shmem", "unevictable"))
-    active, inactive, mapped, shared, locked = keys
-    stat = Table(f"{active} {inactive}", f"{mapped} {shared} {locked}", separator=" ")
-    return _Version(number, usage, limit, (active, inactive, mapped, shared, locked), stat)
-
-
-_V1 = _version(1, "memory.usage_in_bytes", "memory.limit_in_bytes", "total_", "mapped_file")
-_V2 = _version(2, "memory.current", "memory.max", "", "file_mapped")
+_V1 = _Version(1, "memory.usage_in_bytes", "memory.limit_in_bytes", "total_", "mapped_file")
+_V2 = _Version(2, "memory.current", "memory.max", "", "file_mapped")
 
 
 def pod_uid(cgroup_path: str) -> str:

@@ -12,7 +12,7 @@ import psutil
 from agent.common.errors import UserError
 from agent.node.files import read
 
-Address = IPv4Address | IPv6Address
+IpAddress = IPv4Address | IPv6Address
 _LISTENING = "0A"
 _LOCAL_ADDRESS = re.compile(r"([\d.]+)\s+/32 host LOCAL")
 
@@ -55,7 +55,7 @@ def _open_files(folder: str) -> set[str]:
     return files
 
 
-def _listeners(folder: str) -> Iterator[tuple[Address, int, str]]:
+def _listeners(folder: str) -> Iterator[tuple[IpAddress, int, str]]:
     for row in _sockets(folder):
         if row[3] == _LISTENING:
             address, port = row[1].split(":")
@@ -84,7 +84,7 @@ def _rows(path: str) -> list[list[str]]:
     return [line.split() for line in (read(path) or b"").decode(errors="replace").splitlines()[1:]]
 
 
-def _address(digits: str) -> Address:
+def _address(digits: str) -> IpAddress:
     """The kernel prints 32 bits at a time, as a number."""
     words = (int(digits[start : start + 8], 16) for start in range(0, len(digits), 8))
     address = ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))

@@ -115,12 +115,10 @@ class NvidiaSource:
             mig_modes = self._if_supported("nvmlDeviceGetMigMode", handle)
             if mig_modes and mig_modes[0] == nvml.NVML_DEVICE_MIG_ENABLE:
                 raise _UnknownError("MIG divides it, and its instances are not read")
-            totals = self._if_supported("nvmlDeviceGetMemoryInfo", handle)
-            gpu = (
-                replace(gpu, total_bytes=totals.total, free_bytes=totals.free)
-                if totals
-                else replace(gpu, is_unified=True)
-            )
+            if totals := self._if_supported("nvmlDeviceGetMemoryInfo", handle):
+                gpu = replace(gpu, total_bytes=totals.total, free_bytes=totals.free)
+            else:
+                gpu = replace(gpu, is_unified=True)
             if not _is_in_host_pid_namespace():
                 gpu = replace(gpu, lacks_access=True)
                 raise _UnknownError(

@@ -12,7 +12,6 @@ _CLASSES = (b"0x03", b"0x1200")  # a display controller; a processing accelerato
 
 class Adapter(NamedTuple):
     address: str
-    folder: str
     vendor: str
     driver: str  # empty if none is bound
 
@@ -28,5 +27,5 @@ def adapters(sys_root: str) -> list[Adapter]:
                 if is_gpu and (vendor := _VENDORS.get(read(f"{folder}/vendor") or b"")):
                     link = f"{folder}/driver"
                     driver = os.path.basename(os.readlink(link)) if os.path.islink(link) else ""
-                    found.append(Adapter(address, folder, vendor, driver))
+                    found.append(Adapter(address, vendor, driver))
     return found

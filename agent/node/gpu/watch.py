@@ -59,15 +59,8 @@ class GpuWatch:
         gpus = [card.gpu for card in reading.cards]
         if is_late and reading.began_at == -math.inf:  # it hangs in its very first call, so it has a GPU
             gpus = [Gpu(vendor=self._source.vendor)]
-        failure = "its driver does not answer in time"
-        return [
-            Card(
-                Gpu(
-                    vendor=gpu.vendor, name=gpu.name, is_unified=gpu.is_unified, failure=failure, is_pending=not is_late
-                )
-            )
-            for gpu in gpus
-        ]
+        unknown = Gpu(vendor="", failure="its driver does not answer in time", is_pending=not is_late)
+        return [Card(replace(unknown, vendor=gpu.vendor, name=gpu.name, is_unified=gpu.is_unified)) for gpu in gpus]
 
     def refresh(self, seconds: float) -> None:
         """Has it read again, and waits that long at most. For a driver that hangs already, it does not wait."""
