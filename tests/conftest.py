@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from agent.kube.api import path
 from tests.rig.agent import QUICK, RunningAgent
@@ -11,6 +11,7 @@ from tests.rig.host import Host
 from tests.rig.node import CRD, CRD_NAME, Node
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("unshrunk", settings.get_profile("seeded"), phases=[Phase.generate])  # for the mutants
 settings.load_profile("seeded")
 
 

@@ -73,10 +73,13 @@ def test_a_victims_pages_on_the_per_cpu_lists_do_not_cost_a_second_victim(host, 
         "Node 0, zone Normal\n  pagesets\n    cpu: 0\n              count:    {}\n              high:     99999\n"
     )
     write(host.kernel.proc / "zoneinfo", zoneinfo.format(16384))
+    host.kernel.gives_back = False
     agent = start_agent(*host.flags, "--eviction-enabled")
     host.kernel.memory(CRITICAL)
     assert first.wait(30)
-    agent.await_skip("in_progress", ticks=4)
-    assert second.poll() is None
+    agent.await_skip("not_returned", ticks=4)
+    assert [note for note in agent.status()["notes"] if "per-CPU lists" in note]
     write(host.kernel.proc / "zoneinfo", zoneinfo.format(0))
-    assert second.wait(30)
+    host.kernel.memory(CRITICAL + 64 / 1024)
+    agent.await_level("Warning")
+    assert second.poll() is None

@@ -1,6 +1,7 @@
 """A node of 1000 bytes, on which Critical begins below 100 and Warning below 200."""
 
 from dataclasses import replace
+from functools import cache
 
 from agent.policy.decide import State, decide
 from agent.policy.handover import inherit
@@ -15,9 +16,14 @@ def workload(name, size, priority="normal", **fields):
     return Workload(name=name, priority=Priority(priority), **fields)
 
 
+@cache
+def policy_of(**settings):
+    return Settings(**settings).policy()
+
+
 class Node:
     def __init__(self, **settings):
-        self.policy = Settings(**{"eviction_enabled": True} | settings).policy()
+        self.policy = policy_of(**{"eviction_enabled": True} | settings)
         self.state, self.now = State(), 0.0
 
     @property
