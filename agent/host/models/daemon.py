@@ -9,6 +9,7 @@ from agent.common.jobs import Clock, in_background
 from agent.host.local_api import LocalApi
 from agent.host.models.address import listening_address
 from agent.host.models.server import ModelServer, Names
+from agent.node.commands import Argv
 
 # A model can gain a name while it is loaded. Ollama logs every request, so this is no shorter.
 ASK_AGAIN_SECONDS = 30.0
@@ -59,13 +60,19 @@ class Daemon:
             asking = self._asking
         asking.join(wait_seconds)
 
-    def api(self) -> LocalApi:
+    def unload(self, name: str) -> None:
+        self.server.unload(self._api(), name)
+
+    def prepare_for_kill(self, name: str, pid: int, child: Argv) -> None:
+        self.server.prepare_for_kill(self._api(), name, pid, child)
+
+    def _api(self) -> LocalApi:
         return LocalApi(listening_address(self._pid))
 
     def _ask(self) -> None:
         before = (self._names, self.failure)
         try:
-            names = self.server.names(self.api())
+            names = self.server.names(self._api())
             if not all(name and isinstance(name, str) for known in names.values() for name in known):
                 raise TypeError
         except UserError as error:

@@ -29,9 +29,9 @@ def unload(daemon: Daemon, child: ProcessInfo, name: str, attempt: Attempt, is_b
 
     def ask() -> None:
         if is_respawn:
-            daemon.server.prepare_for_kill(daemon.api(), name, child.process.pid, child.argv)
+            daemon.prepare_for_kill(name, child.process.pid, child.argv)
         else:
-            daemon.server.unload(daemon.api(), name)
+            daemon.unload(name)
         was_told.set()
 
     def after_sigkill() -> None:
@@ -54,7 +54,7 @@ def _reset(daemon: Daemon, name: str, is_back: Callable[[], bool]) -> None:
         if is_back():
             return  # the daemon has noticed, and the request would stop a run that nobody chose
         try:
-            daemon.server.unload(daemon.api(), name)
+            daemon.unload(name)
             return
         except UserError as error:
             failure = error
