@@ -10,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 RULES, HOST, CLUSTER = "tests/policy", "tests/simulation/host", "tests/simulation/cluster"
+HISTORIES = f"{HOST}/test_histories.py"
 PACE = "tests/node/test_pace.py"
 NO_TESTS = 5  # pytest's exit status
 # By module of agent/policy: the rule, its text, the text that breaks it and, if not RULES, the tests to try.
@@ -28,6 +29,7 @@ MUTANTS = {
         ("PriorityClass", "        workload.pod_priority,\n", ""),
         ("orphans first", "        not workload.orphaned,\n", ""),
         ("size", "-taken_bytes(workload, limit_name),", "-workload.resident_bytes,"),
+        ("simulated: size", "-taken_bytes(workload, limit_name),", "taken_bytes(workload, limit_name),", HISTORIES),
         ("age", "        workload.started_at,\n", ""),
         ("name", "        workload.name,\n", ""),
         ("guard", "_guard(demand, snapshot, policy) or floor", "floor"),
@@ -52,6 +54,7 @@ MUTANTS = {
         ("protection shields nobody", " and not workload.protected", ""),
         ("only holders shield", " and standing.is_holder", ""),
         ("never up into production", "candidate.priority.rank > max(", "9 < max("),
+        ("simulated: production does not pay", "candidate.priority.rank > max(", "9 < max(", HISTORIES),
         ("never up a PriorityClass", "candidate.pod_priority <= spared.pod_priority", "True"),
     ),
     "demand": (("mapped files", "held_bytes if self.counts_mapped else freed_bytes", "held_bytes"),),
@@ -59,6 +62,9 @@ MUTANTS = {
         ("a veto", "if any(ranking.veto for ranking in rankings):", "if False:"),
         ("only if it is enough", "if all(_is_met(ranking.demand, plan) for ranking in rankings):", "if True:"),
         ("the reprieve", "victims = rest", "pass"),
+        ("simulated: the reprieve", "victims = rest", "pass", HISTORIES),
+        ("simulated: the least important", "workload in ranking.line:", "workload in ranking.line[::-1]:", HISTORIES),
+        ("simulated: all or nothing", "if all(_is_met(ranking.demand, plan) for", "if all(True for", HISTORIES),
         ("from the most important down", "in victims[::-1]:", "in victims:"),
         ("exactly enough", ">= demand.missing_bytes\n", "> demand.missing_bytes\n"),
         ("too small", "if suffice_alone or", "if True or"),
@@ -93,6 +99,7 @@ MUTANTS = {
         ("a card that was unknown", " or bool(now and held_bytes(now, limit.name))", ""),
         ("the host does not wait for a GPU", "not attempt.limit.startswith(LimitKind.GPU)", "True"),
         ("nobody goes in vain", "    if _due_bytes(demand, ledger):", "    if False:"),
+        ("simulated: nobody goes in vain", "debt.is_due and debt.limit", "False and debt.limit", HISTORIES),
         ("the check can give way", "if Skip.NOT_RETURNED in demand.waives:", "if False:"),
         ("a debt is under one limit", " and debt.limit == demand.limit.name", ""),
         ("a respawn is relief", "if workload.key in stopping or ", "if "),
@@ -115,6 +122,7 @@ MUTANTS = {
         ("falling by a hundredth", "FALL_OF_TOTAL * limit.total_bytes", "1e9"),
         ("falling by a tenth", "FALL_OF_AVAILABLE * most", "1e9"),
         ("falling from the most", "max(debt.most_available_bytes, ", "max(0, "),
+        ("simulated: memory keeps falling", "if most - limit.available_bytes <=", "if 0 <=", HISTORIES),
         ("a debt's hour", ">= DEBT_SECONDS", ">= 1e9"),
         ("stale data pays nothing", " and not (snapshot.inventory.stale or snapshot.blind)", ""),
         ("a victim that stays", "elif any(workload.key == debt.key for", "elif any(False for"),

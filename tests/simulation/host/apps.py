@@ -14,7 +14,7 @@ def new_apps(random, has_gpus):
     if random.random() < 0.3:
         claimant = apps[-1]
         claimant.priority, claimant.gib, claimant.mapped_gib = random.choice(PRIORITIES[2:]), 1, 0
-        claimant.expected_gib = random.randint(*((12, 28) if claimant.in_slice else (25, 55)))
+        claimant.expected_gib = random.randint(*((16, 31) if claimant.in_slice else (30, 60)))
     return apps
 
 

@@ -164,7 +164,7 @@ class Choices:
             excused_gib = machine.outsider_gib * (trigger == Trigger.LAST_RESORT and machine.is_outsider_hidden)
             promise(is_guard_met(level, level.holders, excused_gib + ROUNDING_GIB), "the guard holds")
             promise(trigger == Trigger.LAST_RESORT or len(plan) < len(level.holders), "the last workload stays")
-        need = self._need(trigger, name, claimant, step)
+        need = self._need(trigger, name, claimant, plan, step)
 
         def holder(run):
             holds = {name: run.holds(name) for name in need.missing}
@@ -184,7 +184,7 @@ class Choices:
                 could_go.append(holder(run))
         check_plan([holder(run) for run in plan], could_go, spared, need)
 
-    def _need(self, trigger, name, claimant, step):
+    def _need(self, trigger, name, claimant, plan, step):
         limits = self._machine.limits
         if claimant:
             # A slice is a limit only while it is shared.
@@ -195,7 +195,8 @@ class Choices:
         coming = [run for run in self._machine.runs if self._stops.is_on_its_way(run)]
         missing = {name: gib - sum(run.frees(name) for run in coming) for name, gib in missing.items()}
         missing = {each: gib for each, gib in missing.items() if gib > 0 or each == name}
-        may_be_coming = any(not run.is_serving or self._stops.is_in_doubt(run) for run in self._machine.runs)
+        others = [run for run in self._machine.runs if run not in plan]
+        may_be_coming = any(not run.is_serving or self._stops.is_in_doubt(run) for run in others)
         return Need(
             missing,
             totals={name: limits[name].total for name in missing},

@@ -279,6 +279,7 @@ class Machine:
                 for module in ("births", "inspection", "supervisors.warnings")
             },
             "agent.host.backend.BIRTH_POLL_SECONDS": 1,
+            "agent.host.backend.ALERT_SCAN_SECONDS": 2,
             "agent.host.inspection.cpu_ns_of": lambda _: None,
             "agent.node.patient.PatientReader.read_each": lambda _, read, pids, *__: {pid: read(pid) for pid in pids},
             "agent.host.requests.POLL_SECONDS": 3,  # it lists a real folder

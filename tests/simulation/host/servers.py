@@ -20,7 +20,7 @@ class Servers:
     def replacements(self):
         return {
             "agent.host.supervisors.systemd.run_program": self._systemctl,
-            "agent.host.models.daemon.Daemon._api": lambda _: SimpleNamespace(get=self._get, post=self._unload),
+            "agent.host.models.daemon.Daemon.api": lambda _: SimpleNamespace(get=self._get, post=self._unload),
             "agent.host.models.unloading.threading": SimpleNamespace(Event=lambda: self._process().Event()),
             "agent.host.models.unloading.time": SimpleNamespace(sleep=lambda seconds: self._process().sleep(seconds)),
         }
@@ -29,9 +29,10 @@ class Servers:
         app = self._apps[argv[-1].removesuffix(".service")]
         run = self._machine.run_of(app)
         if "stop" in argv:
-            self._obey(run, timeout_seconds)
+            if run:
+                self._obey(run, timeout_seconds)
+                self._terminate(run)
             app.is_stopped = True
-            self._terminate(run)
         elif "start" in argv:
             app.is_stopped = False
             self._machine.start(app)
