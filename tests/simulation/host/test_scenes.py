@@ -107,3 +107,21 @@ def test_a_model_that_is_loaded_again_is_not_unloaded_for_the_kill_of_its_last_r
         scene.machine.start(model)
         scene.time.run(60)
         assert scene.machine.run_of(model).is_serving
+
+
+def test_a_request_that_died_with_its_agent_long_ago_is_given_up_and_the_choice_is_made_afresh(tmp_path):
+    batch, chat = App("batch", 10, "batch"), App("chat", 10, "high")
+    with Scene(0, tmp_path, [batch, chat]).playing() as scene:
+        agent = scene.agent
+        scene.at_next_stop(lambda: agent.pause(5))
+        scene.leave(chat, 3)
+        scene.time.run(2)
+        agent.state_file.write_text(encode_state(agent.latest.state.ledger))
+        agent.kill()
+        scene.time.run(45)
+        assert scene.machine.run_of(batch).is_serving
+
+        agent.start()
+        scene.time.run(15)
+        assert scene.coverage["trigger", "critical"] == 2
+        assert not scene.machine.run_of(batch)
