@@ -279,8 +279,9 @@ class HostBackend:
         # Measuring can take a second beside large models, and a respawn or a claim must not wait for that.
         known = {tree.workload.key for tree in self.trees}
         new = [tree.workload for tree in trees if tree.workload.key not in known]
-        if not any(self._block_of(workload) or (known and workload.expects_memory) for workload in new):
-            self._sizes.measure_sharing(trees, self._clock())
+        if not (known and any(self._block_of(workload) or workload.expects_memory for workload in new)):
+            # A victim's mapped files must stay known, or they would pass for memory that it has to give back.
+            self._sizes.measure_sharing([*trees, *self._stopping_trees()], self._clock())
         before, self.trees = self.trees, trees
         self._births_scanned = births
         self._warnings.check(trees)

@@ -194,7 +194,10 @@ class Promises:
         run.asked_at, run.asked_by, run.is_finishing_owed = now, stops.agent, True
 
     def _is_still_needed(self, eviction):
-        is_short = any(self._choices.was_short(name, FRESH_SECONDS) for name in eviction.sizes)
+        # A pause may also come between the start of a remedy and the request that its thread sends.
+        is_held_up = eviction.run.app.parent != SUPERVISOR and self._choices.paused_at >= eviction.at
+        seconds = FRESH_SECONDS + (self._time.now - self._choices.paused_at) * is_held_up
+        is_short = any(self._choices.was_short(name, seconds) for name in eviction.sizes)
         has_another_cause = self._policy.evict_ahead or self._machine.is_thrashing
         return eviction.trigger != Trigger.CRITICAL or is_short or has_another_cause
 

@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from agent.formats.state import encode_state
 from tests.simulation.host.history import HostHistory
 from tests.simulation.host.machine import ROUTER, App
@@ -125,3 +127,23 @@ def test_a_request_that_died_with_its_agent_long_ago_is_given_up_and_the_choice_
         scene.time.run(15)
         assert scene.coverage["trigger", "critical"] == 2
         assert not scene.machine.run_of(batch)
+
+
+@pytest.mark.parametrize("meanwhile", ["its root exits", "the agent restarts"])
+def test_a_stopping_victims_mapped_files_are_never_taken_for_memory_that_it_gave_back(tmp_path, meanwhile):
+    batch = App("batch", 6, "batch", has_worker=True, mapped_gib=8, kept_share=1)
+    low, keeper = App("low", 6, "low"), App("keeper", 30, protected=True)
+    with Scene(0, tmp_path, [batch, low, keeper]).playing() as scene:
+        machine = scene.machine
+        root, worker = machine.run_of(batch).tasks
+        root.exit_seconds, worker.exit_seconds = 0.02 if meanwhile == "its root exits" else None, None
+        machine.is_troubled = True
+        scene.leave(keeper, 3)
+        scene.time.run(2)
+        if meanwhile == "the agent restarts":
+            scene.agent.kill()
+            scene.agent.start()
+        scene.time.run(30)
+        assert not worker.is_alive
+        assert machine.run_of(low).is_serving
+        assert scene.agent.latest.decision.skip == "not_returned"
