@@ -24,7 +24,8 @@ LAST_RESORT_GIB, SMALL_GIB = 2, SMALL_SHARE * TOTAL_GIB
 NORMAL_RANK = PRIORITIES.index("normal")
 SHORTAGES = ("last_resort", "critical", "forecast", "thrashing")
 CULPRITS = ("gpu_limit", "kernel_kill")
-FILL_RATE_SECONDS = 15  # the longest that a fall shows in the fill rate
+FALLS, FILL_RATE_SECONDS = 3, 15  # memory is filling only if it has fallen that often in that time
+BLIND_SECONDS = 10  # the longest that the model's memory cannot be read
 THRASHING_SECONDS = 30  # until the model's stall is a fifth of the last minute
 KILL_SECONDS, CLAIM_SECONDS, TICK_SECONDS = 60, 600, 5
 
@@ -40,12 +41,14 @@ class Choice:
     def __init__(self, time, store, world, settings, note):
         self._time, self._store, self._world, self._settings, self._note = time, store, world, settings, note
         self._kernel = world.kernel
-        self._available_gib, self._fell_at = TOTAL_GIB, -math.inf
+        self._available_gib, self._blind_at, self._falls = TOTAL_GIB, -math.inf, [-math.inf] * FALLS
         self.away_until = 0.0  # when the agent's last pause ended. It then sees at once all that happened during it
 
     def on_memory(self):
-        if self._kernel.available_gib < self._available_gib or not self._kernel.is_readable:
-            self._fell_at = self._time.now
+        if self._kernel.available_gib < self._available_gib:
+            self._falls.append(self._time.now)
+        if not self._kernel.is_readable:
+            self._blind_at = self._time.now + BLIND_SECONDS
         self._available_gib = self._kernel.available_gib
 
     # The causes.
@@ -75,7 +78,7 @@ class Choice:
         return self._settings.kernel_backstop and cgroup.kills > 0 and since_kill < KILL_SECONDS + 2 * TICK_SECONDS
 
     def _may_be_filling(self):
-        return self._time.now - max(self._fell_at, self.away_until) < FILL_RATE_SECONDS
+        return self._time.now - max(self._falls[-FALLS], self._blind_at, self.away_until) < FILL_RATE_SECONDS
 
     def _claims(self, counts):
         """What each pod that may have a claim open has yet to take."""

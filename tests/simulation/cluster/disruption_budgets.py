@@ -12,7 +12,7 @@ def is_ready(pod):
 @dataclass(frozen=True)
 class DisruptionBudget:
     apps: tuple[str, ...]
-    min_available: int
+    min_available: int  # on this node. It may be 0, since the workloads have Ready pods on other nodes too
 
     def covers(self, pod):
         return pod["metadata"]["labels"].get("app") in self.apps

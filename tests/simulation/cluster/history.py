@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from agent.kube.objects import condition, phase, uid
 from agent.settings import Settings
 from tests.simulation.agent_process import AgentProcess
-from tests.simulation.cluster.choice import CLAIM_SECONDS, CRITICAL_GIB, LAST_RESORT_GIB
+from tests.simulation.cluster.choice import CLAIM_SECONDS, CRITICAL_GIB, LAST_RESORT_GIB, WARNING_GIB
 from tests.simulation.cluster.disruption_budgets import DisruptionBudget
 from tests.simulation.cluster.kernel import Driver, Kernel
 from tests.simulation.cluster.network import FAULTS, TARGETS, Network
@@ -14,9 +14,9 @@ from tests.simulation.cluster.promises import CATCH_UP_SECONDS, Promises
 from tests.simulation.cluster.store import SERVICE, Store
 from tests.simulation.cluster.world import HOLD_NAMESPACE, NAMESPACE, NODE, App, World
 from tests.simulation.history import History
-from tests.simulation.promise import PRIORITIES, TOTAL_GIB, promise
+from tests.simulation.promise import PRIORITIES, TOTAL_GIB, promise, rank
 
-ACTIONS = 8
+ACTIONS = 6
 # To catch up, for the slowest victim to go, for the budget to refill, and for the recovery period.
 SETTLE_SECONDS = CATCH_UP_SECONDS + 60 + 120 + 10
 
@@ -88,10 +88,11 @@ class ClusterHistory(History):
             self.deploy()
         self.time.run(3)
         self.agent.start()
-        weights = {self.grow: 8, self.shrink: 2, self.crowd: 2, self.squeeze: 3, self.claim: 3, self.drain: 1}
+        weights = {self.grow: 8, self.shrink: 2, self.crowd: 2, self.squeeze: 3, self.drain: 2}
+        weights |= {self.claim: 2, self.claim_of_two: 2}
         weights |= {self.deploy: 1, self.delete: 1, self.roll_out: 1, self.scale: 1, self.delete_pod: 1}
-        weights |= {self.change_policy: 2, self.toggle_budget: 2, self.unblock: 1}
-        weights |= {self.thrash: 6 * settings.evict_on_thrashing, self.grow_on_gpu: 8 * settings.enforce_gpu_limits}
+        weights |= {self.change_policy: 2, self.toggle_budget: 2, self.unblock: 1, self.surge: 2}
+        weights |= {self.thrash: 9 * settings.evict_on_thrashing, self.grow_on_gpu: 20 * settings.enforce_gpu_limits}
         weights |= {self.burst: 1 + 6 * settings.kernel_backstop, self.leak: 1 + 6 * settings.evict_ahead}
         # A plan can be judged only while the agent has all the facts, so half of the histories leave it the API server.
         faults = self.random.choice(("none", "node", "node", "all", "all", "all"))
@@ -115,8 +116,19 @@ class ClusterHistory(History):
         self._calm()
         # A claimant that stays small keeps its room for ten minutes.
         has_claims = any(app.expected_gib for app in self.world.apps.values())
-        self.time.run(SETTLE_SECONDS + CLAIM_SECONDS * has_claims, lambda: not self._unsettled())
+        self.time.run(SETTLE_SECONDS + CLAIM_SECONDS * has_claims, self._is_settled)
         promise(not self._unsettled(), self._unsettled())
+
+    def _is_settled(self):
+        """A user lifts each block that is right to stay: its victim would not fit, or broke its GPU limit again."""
+        attempts = self.promises.attempts
+        for hold in self.world.holds():
+            own = [each for each in attempts if each.app is self.world.held_by(hold)]
+            is_repeat = len(own) > 1
+            room_gib = self.kernel.available_gib - WARNING_GIB * is_repeat
+            if any(each.held_gib > room_gib or (is_repeat and each.plan.trigger == "gpu_limit") for each in own):
+                self._unblock(hold)
+        return not self._unsettled()
 
     def _calm(self):
         self.note("action", "calm")
@@ -200,7 +212,7 @@ class ClusterHistory(History):
     def squeeze(self):
         """The most important pod takes nearly all, so that it takes several of the others to end the shortage."""
         if running := self.world.running():
-            pod = max(running, key=lambda pod: PRIORITIES.index(self.world.app_of(pod).priority))
+            pod = max(running, key=lambda pod: rank(self.world.app_of(pod)))
             self._add(uid(pod), max(0, self.kernel.available_gib - self.random.uniform(0.2, 3)))
             return uid(pod)
         return None
@@ -272,11 +284,33 @@ class ClusterHistory(History):
 
     def claim(self):
         """A workload comes that has declared more than there is room for."""
-        gib = max(1, round(self.kernel.available_gib - CRITICAL_GIB + self.random.uniform(0, 12)))
-        if self.random.random() < 0.4:
-            self._cover(tuple(self.world.apps), allowed=1)
+        return self._claim(self.random.uniform(0, 12))
+
+    def claim_of_two(self):
+        """Its plan takes two pods. One disruption budget covers both, or the second has two, which a dry run shows."""
+        plain = {"priority": "batch", "protected": False, "runtime": "llamacpp", "replicas": 1, "load_seconds": 0}
+        for gib in (4, 3):
+            self.deploy(gib=gib, mapped_gib=0, **plain)
+        self.time.run(3)
+        pair = tuple(self.world.apps)[-2:]
+        self._cover(pair, allowed=self.random.choice((1, 2, 2)))
+        if self.random.random() < 0.5:
+            self._cover(pair[1:], allowed=1)
+        return self._claim(5.5)
+
+    def _claim(self, missing_gib):
+        gib = max(1, round(self.kernel.available_gib - CRITICAL_GIB + missing_gib))
         priority, seconds = self.random.choice(PRIORITIES[2:]), self.random.choice((0, 8, 20))
         return self.deploy(gib=gib, expected_gib=gib, priority=priority, load_seconds=seconds, replicas=1, mapped_gib=0)
+
+    def surge(self):
+        """Room runs short while a new replica of the least important workload loads beside one that serves."""
+        apps = [app for app in self.world.apps.values() if app.kind != "bare" and app.replicas]
+        if app := min(apps, key=rank, default=None):
+            app.replicas, app.load_seconds = app.replicas + 1, 20
+            self.world.reconcile(app)
+            self.time.run(4)
+        return app and app.name, self.random.choice((self.grow, self.claim))()
 
     def drain(self):
         """Memory runs short while that of some pods, or of all, is on its way back."""
@@ -324,13 +358,16 @@ class ClusterHistory(History):
 
     def _cover(self, apps, allowed):
         ready = DisruptionBudget(apps, 0).spare(self.store.pods())
-        budget = DisruptionBudget(apps, max(1, ready - allowed))
+        budget = DisruptionBudget(apps, max(0, ready - allowed))
         self.world.set_disruption_budgets([*self.store.disruption_budgets, budget])
 
     def unblock(self):
         for hold in self.world.holds():
-            self.world.held_by(hold).edited_at = self.time.now
-            self.store.remove(hold)
+            self._unblock(hold)
+
+    def _unblock(self, hold):
+        self.world.held_by(hold).edited_at = self.time.now
+        self.store.remove(hold)
 
     # Faults.
 

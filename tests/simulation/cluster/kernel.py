@@ -27,7 +27,7 @@ class Cgroup:
 
 
 class Kernel:
-    """It answers for `HostMemory`, `Cgroups` and a `GpuSource`. A pod's UID is also its folder and its one process."""
+    """It answers for `HostMemory` and `Cgroups`. A pod's UID is also its folder and its one process."""
 
     root = kubepods = "/model"
     version = SimpleNamespace(number=2)

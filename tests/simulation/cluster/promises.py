@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from agent.common.quantity import GIB
 from agent.kube.hold_pod import block_of
 from agent.kube.objects import has_finished, is_terminating, uid
 from agent.policy.snapshot import HOST
@@ -34,6 +35,7 @@ class Attempt:
     was_spared: bool  # protected or ineligible at the time
     was_evicted: bool
     awaited: list  # the earlier victims that still held their memory
+    held_gib: float  # as the agent knows it
     is_called_for: bool = True
     called_for_until: float = 0.0
     is_sent: bool = False
@@ -102,7 +104,7 @@ class Promises:
         """The state file lacks all that has happened since then."""
         self._debts.returns.forget()
         for each in self.attempts:
-            each.is_forgotten = True
+            each.is_forgotten |= each.at >= since - SAVE_SECONDS
             if each.counted_at >= since - SAVE_SECONDS:
                 each.counted = 0
 
@@ -161,7 +163,8 @@ class Promises:
         awaited = [each.key for each in rivals if self._is_awaited(each) and plan.trigger != "kernel_kill"]
         was_evicted = any(each.key == key for each in self.accepted)
         was_spared = self._choice.is_exempt(app, plan.trigger)
-        self.attempts.append(Attempt(eviction.id, key, plan, app, now, self.agent, was_spared, was_evicted, awaited))
+        facts = was_spared, was_evicted, awaited, eviction.victim.resident_bytes / GIB
+        self.attempts.append(Attempt(eviction.id, key, plan, app, now, self.agent, *facts))
 
     def _refused(self):
         """The pods in a plan that has lately come to nothing, if a disruption budget may have been the cause."""
