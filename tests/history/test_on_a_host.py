@@ -21,16 +21,17 @@ def incidents(*args):
 def test_the_series_of_only_the_last_twenty_victims_outlast_them(host, start_agent):
     host.workload("prod", "--mib=32", evictionProtection=True)
     for number in range(22):
-        host.workload(f"batch{number}", priority="batch")
+        host.workload(f"batch{number}", "--mib=4", priority="batch")
     agent = start_agent(*host.flags, "--eviction-enabled", "--max-evictions=22")
-    host.kernel.memory(CRITICAL)
+    host.kernel.total = 4
+    host.kernel.memory(0.01)  # it takes more than all of them to end this
     until(lambda: len(agent.logs("evicted")) == 22)
 
     def counted():
         return [sample for sample in agent.samples() if "workload_evictions" in sample.name and sample.value]
 
     until(lambda: len(counted()) == 22, "a series for each that is blocked")
-    host.kernel.memory(NORMAL)
+    host.kernel.memory(2)
     until(lambda: not agent.status()["blocks"])
     assert len(counted()) == 20
 

@@ -68,6 +68,7 @@ def test_the_highest_priority_among_the_entries_counts(host, start_agent):
     prod.kill()
     restarted = host.run("--alias", "prod", program="llama-server")
     until(lambda: agent.workloads().get("servers", {}).get("instance") == f"pid {restarted.pid}")
+    host.kernel.memory(CRITICAL)
     agent.await_skip("floor")
     assert restarted.poll() is None
 

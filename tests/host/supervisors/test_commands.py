@@ -108,7 +108,7 @@ def test_a_stop_that_nothing_can_carry_out_is_a_refusal_and_the_choice_moves_on(
     agent = start_agent(*flags, "--max-grace-period=1s", "--max-evictions=1", program=WITHOUT_CAP_KILL)
     host.kernel.memory(CRITICAL)
     assert second.wait(30) == -signal.SIGTERM
-    assert cause in agent.logs("eviction_skipped", reason="api_error", name="batch")[0]["message"]
+    assert cause in until(lambda: agent.logs("eviction_skipped", reason="api_error", name="batch"))[0]["message"]
     assert [line["name"] for line in until(lambda: agent.logs("evicted"))] == ["second"]
     status, problems = agent.get("/readyz")
     assert (status, cause in problems, agent.metric("evictions_total"), victim.poll()) == (503, True, 1, None)
