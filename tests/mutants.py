@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -299,7 +300,8 @@ def failing_test(module, text, broken, tests=RULES):
         assert file.read_text().count(text) == 1, f"{module}.py does not have this once: {text}"
         file.write_text(file.read_text().replace(text, broken))
         argv = [sys.executable, "-P", "-m", "pytest", "-x", "-q", "--tb=no", f"-opythonpath={folder} {ROOT}", tests]
-        env = os.environ | {"PYTHONPATH": folder}
+        argv.append("--hypothesis-profile=unshrunk")
+        env = os.environ | {"PYTHONPATH": folder, "PYTHONDONTWRITEBYTECODE": ""}
         for marks in ("not hypothesis", "hypothesis"):  # the quick ones first
             done = subprocess.run([*argv, "-m", marks], cwd=ROOT, env=env, capture_output=True, text=True)
             assert done.returncode in (0, 1, NO_TESTS), done.stdout + done.stderr
@@ -309,13 +311,16 @@ def failing_test(module, text, broken, tests=RULES):
 
 
 def main(names):
-    survivors = 0
-    for module, mutants in MUTANTS.items():
-        for rule, *mutation in mutants:
-            if rule in names or module in names or not names:
-                test = failing_test(module, *mutation)
-                survivors += not test
-                print(f"{module}, {rule}: {test or 'NO TEST FAILS'}", flush=True)
+    def survives(module, rule, *mutation):
+        test = failing_test(module, *mutation)
+        print(f"{module}, {rule}: {test or 'NO TEST FAILS'}", flush=True)
+        return not test
+
+    every = [(module, *mutant) for module, mutants in MUTANTS.items() for mutant in mutants]
+    chosen = [mutant for mutant in every if not names or {*mutant[:2]} & {*names}]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        survivors = sum(pool.map(lambda mutant: survives(*mutant), chosen))
+    print(f"{len(chosen) - survivors} of {len(chosen)} were caught")
     return bool(survivors)
 
 
