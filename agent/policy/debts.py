@@ -43,13 +43,14 @@ def review_debts(ledger: Ledger, snapshot: Snapshot) -> Iterator[Debt]:
     """Those that stay. One ends when half of it is back, when memory keeps falling, or after an hour."""
     is_trusted = ledger.debts and not (snapshot.inventory.stale or snapshot.blind)
     limits = {limit.name: limit for limit in all_limits(snapshot.memory)} if is_trusted else {}
+    # By the victim, since a stop that another agent takes up gets a new id.
+    stopping = {attempt.victim.key for attempt in ledger.attempts if attempt.in_flight}
     for debt in ledger.debts:
         if snapshot.at - debt.at >= DEBT_SECONDS:
             continue
-        attempt, limit = ledger.attempt(debt.id), limits.get(debt.limit)
-        if not limit:
+        if not (limit := limits.get(debt.limit)):
             yield debt
-        elif attempt and attempt.in_flight:
+        elif debt.key in stopping:
             yield _while_stopping(debt, limit, snapshot)
         elif any(workload.key == debt.key for workload in snapshot.workloads):
             continue  # its stop was refused or is overdue, so the choice is made without it
