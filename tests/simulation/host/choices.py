@@ -87,7 +87,9 @@ class Choices:
         promise(takes_any or run.app.runtime == "llamacpp", "only the last resort takes another runtime")
         if trigger in FOR_WHAT_IT_DID:
             return
-        if trigger != Trigger.LAST_RESORT:
+        # The host does not wait for a GPU's victim, and so checks its memory only once it has seen that one go.
+        is_beside_gpu_stop = name not in GPUS and any(each.limit in GPUS for each in step.state.ledger.attempts)
+        if trigger != Trigger.LAST_RESORT and not is_beside_gpu_stop:
             self.returns.check(name)
         later = [each for key in attempt.later_keys for each in step.snapshot.workloads if each.key == key]
         plan = [run, *(run_of(self._machine, each) for each in later)]

@@ -3,8 +3,10 @@
 import signal
 from dataclasses import dataclass
 
+from agent.common.quantity import GIB
 from agent.policy.reasons import Trigger
 from agent.policy.snapshot import HOST
+from agent.policy.usage import held_bytes
 from agent.report.changes import Kind
 from agent.report.health import problems
 from tests.simulation.host.choices import SCAN_SECONDS, Choices, is_guard_met, run_of
@@ -122,6 +124,8 @@ class Promises:
 
         limits = {name: level for name, level in self._machine.limits.items() if run in level.holders}
         sizes = {name: run.holds(name) for name in limits}
+        if attempt.trigger == Trigger.KERNEL_KILL:  # its block waits for room for what the killed run held
+            sizes |= {name: held_bytes(attempt.victim, name) / GIB for name in limits}
         eviction = Eviction(attempt.id, run, now, attempt.trigger, name, sizes, attempt.grace_seconds, self.stops.agent)
         eviction.lifted_at = now * attempt.victim.orphaned  # what a dead server has left gets no block
         for name, level in limits.items():
