@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from agent.kube.objects import condition, phase, uid
 from agent.settings import Settings
 from tests.simulation.agent_process import AgentProcess
-from tests.simulation.cluster.choice import CLAIM_SECONDS, CRITICAL_GIB, LAST_RESORT_GIB, WARNING_GIB
+from tests.simulation.cluster.choice import CLAIM_SECONDS, CRITICAL_GIB, FILL_RATE_SECONDS, LAST_RESORT_GIB, WARNING_GIB
 from tests.simulation.cluster.disruption_budgets import DisruptionBudget
 from tests.simulation.cluster.kernel import Driver, Kernel
 from tests.simulation.cluster.network import FAULTS, TARGETS, Network
@@ -314,11 +314,12 @@ class ClusterHistory(History):
 
     def drain(self):
         """Memory runs short while that of some pods, or of all, is on its way back."""
+        self.time.run(self.random.choice((0, FILL_RATE_SECONDS)))
         self.grow()
         share = self.random.choice((0.4, 0.4, 1))
         for pod in self.world.running():
             if self.random.random() < share:
-                self.store.terminate(pod, self.world.app_of(pod).grace_seconds)
+                self.store.terminate(pod, self.random.choice((8, 8, self.world.app_of(pod).grace_seconds)))
 
     def delete(self):
         self.world.delete(app := self._app())
