@@ -157,7 +157,7 @@ def test_the_condition_says_what_the_replacement_waits_for_and_the_hold_keeps_no
 
 
 @pytest.mark.parametrize("by_class", [False, True])
-def test_a_runtime_that_puts_production_first_in_line_is_warned_of_beforehand(node, start_agent, by_class):
+def test_a_runtime_that_leaves_only_production_in_line_is_warned_of_beforehand(node, start_agent, by_class):
     if by_class:
         node.pod("batch", 10, annotations={"runtime": "vllm"})
         node.pod("prod", 10, priorityClassName=node.priority_class(1000))
@@ -166,9 +166,9 @@ def test_a_runtime_that_puts_production_first_in_line_is_warned_of_beforehand(no
         node.service("prod", 10, priority="critical")
     agent = start_agent(*node.flags, "--eviction-enabled")
     (note,) = agent.status()["notes"]
-    assert note.startswith(f"{node.namespace}/prod (")
+    assert note.startswith(f"nothing would be evicted, since {node.namespace}/prod (")
     assert "whose runtime vllm is not in --evictable-runtimes" in note
-    assert agent.status()["at_critical"]["victim"]["name"] == "prod"
+    assert agent.workloads()["prod"]["spared"] == "behind_spared"
     assert agent.logs("note", message=note)
     assert note in warnings(node)
     assert note not in warnings(node, "--evictable-runtimes=llamacpp,vllm")

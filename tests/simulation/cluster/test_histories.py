@@ -1,3 +1,5 @@
+import pytest
+
 from agent.report.changes import Kind
 from tests.simulation.cluster.history import ClusterHistory
 from tests.simulation.cluster.network import FAULTS
@@ -7,6 +9,7 @@ from tests.simulation.quick import coverage_of
 CHECKS = ("choice for critical", "choice for expected", "plan of several", "whole plan allowed", "wake")
 
 
+@pytest.mark.timeout(900)  # a minute of CPU, on cores that other tests share
 def test_every_promise_holds_through_growth_churn_restarts_and_faults(tmp_path):
     coverage = coverage_of(ClusterHistory, range(300), tmp_path)
     # Promises that nothing puts to the test would hold too.

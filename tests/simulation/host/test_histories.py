@@ -1,9 +1,12 @@
+import pytest
+
 from agent.report.changes import Kind
 from tests.simulation.coverage import never_occurred
 from tests.simulation.host.history import HostHistory
 from tests.simulation.quick import coverage_of
 
 
+@pytest.mark.timeout(900)  # a minute of CPU, on cores that other tests share
 def test_every_promise_holds_through_every_trigger_rung_and_fault(tmp_path):
     coverage = coverage_of(HostHistory, range(250), tmp_path)
     assert not never_occurred(HostHistory, coverage)
