@@ -32,6 +32,7 @@ class HostHistory(History):
     def __init__(self, seed, folder):
         super().__init__(seed)
         random = self.random
+        self.choices["dry_run"] = seed % 50 == 49  # chance might leave a short run without one
         self.has_gpus, self.apps = self.cast()
         self.settings = Settings(**self.choices, state_dir=str(folder))
         shutil.rmtree(folder_in(str(folder)), ignore_errors=True)
