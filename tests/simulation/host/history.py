@@ -169,7 +169,7 @@ class HostHistory(History):
         if not self._serving():
             return None
         run, rate = self.random.choice(self._serving()), self.random.choice((0.3, 1, 1.5))
-        self._add(run, self.machine.room_for(run.app) - (8 if run.app.in_slice else 15))
+        self._add(run, self.machine.room_for(run.app) - (8.01 if run.app.in_slice else 15.01))  # never on a threshold
         for second in range(1, 10):
             self.time.after(second, self._add, run, rate)
         return run.app.name, rate
