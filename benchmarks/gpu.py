@@ -86,11 +86,12 @@ def _cost() -> list[Row]:
 
 
 def _fill_a_card(host: _Host) -> None:
-    host.nvidia.hold(host.processes[GPUS], CARD_GIB - 1 - PROCESS_GIB * (PROCESSES // GPUS - 1))
+    """To 3 GiB free, so that the victim's 6 end Critical."""
+    host.nvidia.hold(host.processes[GPUS], CARD_GIB - 3 - PROCESS_GIB * (PROCESSES // GPUS - 1))
 
 
 def _fill_the_host(host: _Host) -> None:
-    host.kernel.memory(6.4 - 0.0001)
+    host.kernel.memory(6.4 - 0.00001)  # by less than the victim frees
 
 
 def _trial(cross: Callable[[_Host], None], hangs: bool = False) -> float:

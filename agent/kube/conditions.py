@@ -100,7 +100,7 @@ class Conditions:
         """The pods and holds to write, and the holds that block nothing."""
         targets = [_Target(pod, node, service_of_pod(pod)) for pod in self._workloads.managed_pods() if is_running(pod)]
         # A hold shows Evicted only once the eviction was accepted, and every agent can read that.
-        blocks = {block.id: block for block in ledger.blocks_in_force}
+        blocks = {block.id: block for block in ledger.accepted_blocks}
         idle_holds = []
         for pod, record in self._holds.on_node():
             if record:

@@ -66,7 +66,7 @@ class HoldKeeper:
 
     def _end_earlier_blocks(self, ledger: Ledger, pods: dict[str, list[Json]]) -> None:
         """A workload's latest block takes the place of the others, unless that would leave it without a hold."""
-        blocks = sorted(ledger.blocks_in_force, key=lambda block: (block.at, block.id))
+        blocks = sorted(ledger.accepted_blocks, key=lambda block: (block.at, block.id))
         latest = {block.victim.group: block.id for block in blocks}
         for block in blocks:
             successor = latest[block.victim.group]

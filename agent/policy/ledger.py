@@ -132,7 +132,7 @@ class Ledger:
         return any(attempt.stage == Stage.REQUESTED for attempt in self.attempts)
 
     @property
-    def blocks_in_force(self) -> list[Block]:
+    def accepted_blocks(self) -> list[Block]:
         """A block is set before its eviction is requested, and holds from when that is accepted."""
         unanswered = {attempt.id for attempt in self.attempts if not attempt.accepted}
         return [block for block in self.blocks if block.id not in unanswered]

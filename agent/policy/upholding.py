@@ -18,7 +18,7 @@ def repeat_stops(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator
     if not (policy.may_act and policy.mode == Mode.HOST and (ledger.attempts or ledger.blocks)):
         return
     attempts = {attempt.victim.key: attempt for attempt in ledger.attempts}
-    blocks = ledger.blocks_in_force
+    blocks = ledger.accepted_blocks
     for workload in () if why_nobody(snapshot, policy) else snapshot.workloads:
         if workload.terminating or not is_evictable(workload, policy) or ledger.refusal(workload, snapshot.at):
             continue

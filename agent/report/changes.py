@@ -154,8 +154,8 @@ def _failed_jobs(previous: Step | None, step: Step) -> Iterator[Change]:
 
 
 def _blocks(previous: Step | None, step: Step, policy: Policy) -> Iterator[Change]:
-    before = {block.id: block for block in step.before.ledger.blocks_in_force}
-    for block in step.state.ledger.blocks_in_force:
+    before = {block.id: block for block in step.before.ledger.accepted_blocks}
+    for block in step.state.ledger.accepted_blocks:
         earlier = before.pop(block.id, None)
         failure = why_not_in_force(block, step.snapshot, policy)
         earlier_failure = why_not_in_force(earlier, previous.snapshot, policy) if earlier and previous else ""

@@ -155,7 +155,7 @@ def _memory(step: Step, policy: Policy) -> Iterator[Metric]:
 
 def _workloads(step: Step, policy: Policy) -> Iterator[Metric]:
     snapshot, workloads = step.snapshot, step.snapshot.workloads
-    blocks = step.state.ledger.blocks_in_force
+    blocks = step.state.ledger.accepted_blocks
     has_failed = {block.id: bool(why_not_in_force(block, snapshot, policy)) for block in blocks}
     away = [(block.victim, snapshot.at - block.at) for block in blocks if not has_failed[block.id]]
     yield _by_workload("respawn_blocked_seconds", "How long the workload has been kept away.", away, max)

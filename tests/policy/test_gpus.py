@@ -130,6 +130,8 @@ def test_the_last_resort_waits_for_a_reading_that_is_on_its_way_and_for_no_other
 
 
 def test_nobody_is_passed_over_as_small_while_unified_memory_is_unknown():
-    unknown = Memory((Limit(HOST, 1000, 50),), gpus=(Gpu(vendor="v", is_unified=True, failure="why"),))
+    unknown = Memory(
+        (Limit(HOST, 1000, 50, fill_bytes_per_second=5),), gpus=(Gpu(vendor="v", is_unified=True, failure="why"),)
+    )
     running = workload("batch", 5, "batch"), workload("low", 300, "low"), workload("prod", 300, "high")
     assert Node().step(*running, memory=unknown).victim.name == "batch"

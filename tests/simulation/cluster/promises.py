@@ -132,9 +132,9 @@ class Promises:
         for change in changes:
             if change.kind == Kind.EVICTED:
                 self._on_counted(change.eviction_id)
-        for block in step.before.ledger.blocks_in_force:
+        for block in step.before.ledger.accepted_blocks:
             if not step.state.ledger.block(block.id):
-                others = (other for other in step.before.ledger.blocks_in_force if other.id != block.id)
+                others = (other for other in step.before.ledger.accepted_blocks if other.id != block.id)
                 has_successor = any(
                     other.victim.group == block.victim.group and other.at >= block.at for other in others
                 )

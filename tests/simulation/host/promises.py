@@ -99,7 +99,7 @@ class Promises:
         for change in changes:
             if change.kind == Kind.EVICTED:
                 self._on_counted(self.stops.by_id(change.eviction_id))
-        for block in step.before.ledger.blocks_in_force:
+        for block in step.before.ledger.accepted_blocks:
             if not step.state.ledger.block(block.id):
                 self._on_lift(self.stops.by_id(block.id))
         if self._policy.may_act:
