@@ -1,6 +1,7 @@
-"""The rule: who may go for a demand, and in which order. No other module decides whether a workload may go.
+"""The rule: who may go for a demand, and in which order. Whoever needs to know asks `rank`.
 
-It reads from the top: floor, runtime, protection, priority, size, age, guard, block.
+It reads from the top: floor, runtime, protection, priority, size, age, guard, block. `exceptions.py` has what else can
+spare a workload.
 """
 
 from dataclasses import dataclass
