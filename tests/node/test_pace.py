@@ -40,6 +40,11 @@ def test_any_jump_is_seen_within_a_tenth_of_a_second(headroom_mib, at):
     assert 0 <= polls[-1] - at <= 0.1001
 
 
+def test_memory_is_polled_at_every_glance_while_it_moves_and_every_second_while_it_stands():
+    moving, still = (run(lambda now, rate=rate: 80 * GIB - rate * now, 10)[1] for rate in (2 * GIB, 0))
+    assert (len(moving) >= 100, 9 <= len(still) <= 11) == (True, True)
+
+
 def test_memory_that_stands_just_above_critical_costs_little():
     glances, polls = run(lambda _: CRITICAL + MIB, 10)
     assert (len(glances) <= 201, len(polls) <= 11) == (True, True)

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent.policy.claims import weigh_claims
 from agent.policy.gpu import Gpu
 from agent.policy.outcome import Outcome, Result
-from agent.policy.snapshot import HOST, Claim, ClaimStage, Limit, Memory
+from agent.policy.snapshot import HOST, Claim, ClaimStage, Inventory, Limit, Memory, Snapshot
 from agent.policy.workload import Priority, Size
 from tests.policy.builders import Node, workload
 
@@ -173,6 +174,13 @@ def test_a_claim_that_is_refused_takes_no_room_from_one_that_can_be_met(refusal)
     running = workload("batch", 200, "batch"), workload("low", 400, "low", **refusal)
     claims = claim(700, "critical", name="first"), claim(450, name="second")
     assert Node().step(*running, available=400, claims=claims).eviction.room_for == "second"
+
+
+def test_a_claim_keeps_its_room_from_a_later_one_while_its_victim_stops():
+    node, claims = Node(), (claim(500, "critical", name="first"), claim(200, name="second"))
+    assert node.step(BATCH, LOW, available=400, claims=claims).eviction.room_for == "first"
+    snapshot = Snapshot(0, Memory((Limit(HOST, 1000, 400),)), Inventory((BATCH, LOW), claims=claims))
+    assert [weighed.spare_bytes[HOST] for weighed in weigh_claims(node.ledger, snapshot, node.policy)] == [-200, -400]
 
 
 def test_a_refusal_for_a_later_victim_spares_the_first_too():

@@ -55,6 +55,7 @@ def test_a_respawn_is_stopped_like_any_victim_but_spends_no_budget():
     respawn = node.again(BATCH)
     decision = node.step(PROD, SECOND, respawn)
     assert ([attempt.trigger for attempt in decision.attempts], decision.skip) == ([Trigger.RESPAWN], Skip.IN_PROGRESS)
+    assert len(node.ledger.blocks) == 1
     assert node.step(PROD, SECOND, answer="accepted").eviction.victim == SECOND
 
 
