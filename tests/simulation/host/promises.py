@@ -47,6 +47,7 @@ class Promises:
         self.liveness = Liveness(time, self._is_eviction_due, LIVENESS_SECONDS, note)
         self.on_decision = None
         self._blind_at = 0.0
+        self._taken_up_at = {}  # by run. A supervisor that is stopping it already sends no signal to show that
 
     # The agent's process.
 
@@ -94,6 +95,9 @@ class Promises:
         if not step.state.pressure.known:
             self._blind_at = self._time.now
         self.stops.tried |= {run_of(self._machine, attempt.victim) for attempt in step.decision.attempts}
+        for attempt in step.decision.attempts:
+            if attempt.trigger == "resume":
+                self._taken_up_at[run_of(self._machine, attempt.victim)] = self._time.now
         if attempt := step.decision.eviction:
             self._on_eviction(attempt, step)
         for change in changes:
@@ -186,7 +190,8 @@ class Promises:
         elif stops.is_stopping(run):
             return  # the next remedy, or another process of the same tree
         elif run.asked_at and not stops.blocks_on(run):
-            is_recent = self._seconds_awake(run.asked_at) < GRACE_SECONDS + OVERDUE_SECONDS + 1
+            since_taken_up = min(now - self._taken_up_at.get(run, now), GRACE_SECONDS)
+            is_recent = self._seconds_awake(run.asked_at) - since_taken_up < GRACE_SECONDS + OVERDUE_SECONDS + 1
             promise(is_recent, "only a recent stop is taken up")
             self._note("stopped", "remains", run.app.name)
         else:
