@@ -24,7 +24,8 @@ ENV_PREFIX = "WATCHDOG_"
 # The defaults of these allow more than a user who typed the key is likely to have meant.
 SAFEGUARDS = ("dry_run", "respect_requests", "evictable_runtimes", "discover", "max_evictions", "friendly_fire_guard")
 # The keys whose value is text even where YAML would see a number: `cmdline: 3.10` is not 3.1.
-TEXT_KEYS = ("name", "cmdline", "executable", "model", "runtime", "stopcommand", "startcommand", "onevent")
+_COMMAND_KEYS = ("stopcommand", "startcommand", "sleepcommand", "wakecommand", "onevent")
+TEXT_KEYS = ("name", "cmdline", "executable", "model", "runtime", *_COMMAND_KEYS)
 LLMKUBE_CLASSES = ",".join(f"llmkube-{priority}={priority}" for priority in reversed(Priority))
 
 
@@ -146,6 +147,9 @@ class WorkloadSettings(_Section):
     expected_gpu_memory: Annotated[int, BeforeValidator(parse_model_size)] = 0
     stop_command: Command = ()
     start_command: Command = ()
+    sleep_command: Command = ()
+    wake_command: Command = ()
+    pause: Flag = False
 
     @model_validator(mode="after")
     def _leaves_a_model_to_its_server(self) -> Self:
@@ -153,6 +157,10 @@ class WorkloadSettings(_Section):
             raise UserError("stopCommand and startCommand do not go with match.model: its server unloads a model")
         if self.start_command and not self.stop_command:
             raise UserError("startCommand needs a stopCommand")
+        if self.match.model and (self.sleep_command or self.pause):
+            raise UserError("sleepCommand and pause do not go with match.model: its server unloads a model")
+        if self.wake_command and not self.sleep_command:
+            raise UserError("wakeCommand needs a sleepCommand")
         return self
 
     def entry(self) -> Entry:
@@ -171,6 +179,9 @@ class WorkloadSettings(_Section):
             expected_gpu_bytes=self.expected_gpu_memory,
             stop_command=self.stop_command,
             start_command=self.start_command,
+            sleep_command=self.sleep_command,
+            wake_command=self.wake_command,
+            pause=self.pause,
         )
 
 

@@ -33,6 +33,9 @@ class Entry:
     expected_gpu_bytes: int = 0
     stop_command: tuple[str, ...] = ()
     start_command: tuple[str, ...] = ()
+    sleep_command: tuple[str, ...] = ()
+    wake_command: tuple[str, ...] = ()
+    pause: bool = False
 
     @property
     def group(self) -> str:
