@@ -99,7 +99,7 @@ MUTANTS = {
         ("each card for itself", "return may_hold(attempt.victim, limit.name) or bool(now", "return True or bool(now"),
         ("a card that was unknown", " or bool(now and held_bytes(now, limit.name))", ""),
         ("the host does not wait for a GPU", "not attempt.limit.startswith(LimitKind.GPU)", "True"),
-        ("nobody goes in vain", "    if _due_bytes(demand, ledger):", "    if False:"),
+        ("nobody goes in vain", "    if debts := _due_debts(demand, ledger):", "    if False:"),
         ("simulated: nobody goes in vain", "debt.is_due and debt.limit", "False and debt.limit", HISTORIES),
         ("the check can give way", "if Skip.NOT_RETURNED in demand.waives:", "if False:"),
         ("a debt is under one limit", " and debt.limit == demand.limit.name", ""),

@@ -115,7 +115,7 @@ class Sampler:
         claims = self._claims.of(workloads, sized, now)
         inventory = replace(inventory, workloads=workloads, unmanaged=unmanaged, claims=claims)
         stalled, killed = self._stalled(workloads, memory), self._killed_among(workloads)
-        files = largest_shared_files() if ledger.debts else ()
+        files = largest_shared_files() if any(debt.is_due for debt in ledger.debts) else ()
         return Snapshot(now, memory, inventory, blind, stalled, parked, killed, files)
 
     def _with_rate(self, limit: Limit, now: float) -> Limit:

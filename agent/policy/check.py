@@ -4,15 +4,14 @@ from dataclasses import replace
 
 from agent.policy.attempts import OVERDUE_SECONDS
 from agent.policy.config import Policy
+from agent.policy.debts import EXIT_SECONDS, is_late
 from agent.policy.demand import Demand
 from agent.policy.forecast import STOP_OVERHEAD_SECONDS, seconds_left, seconds_to_stop
-from agent.policy.ledger import Attempt, Ledger
+from agent.policy.ledger import Attempt, Debt, Ledger
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import Limit, LimitKind, Snapshot
 from agent.policy.usage import held_bytes, may_hold
 from agent.policy.workload import Workload
-
-EXIT_SECONDS = 1.0
 
 
 def why_wait(demand: Demand, ledger: Ledger, snapshot: Snapshot) -> Skip | None:
@@ -20,8 +19,8 @@ def why_wait(demand: Demand, ledger: Ledger, snapshot: Snapshot) -> Skip | None:
     is_stopping = any(_holds_up(attempt, demand.limit, snapshot) for attempt in ledger.attempts if attempt.in_flight)
     if is_stopping and Skip.IN_PROGRESS not in demand.waives:
         return Skip.IN_PROGRESS
-    if _due_bytes(demand, ledger):
-        return Skip.NOT_RETURNED
+    if debts := _due_debts(demand, ledger):
+        return Skip.NOT_RETURNED if any(is_late(debt, snapshot.at) for debt in debts) else Skip.IN_PROGRESS
     return None
 
 
@@ -38,10 +37,10 @@ def _holds_up(attempt: Attempt, limit: Limit, snapshot: Snapshot) -> bool:
     return not attempt.limit.startswith(LimitKind.GPU)  # a GPU's victim can hang in the driver
 
 
-def _due_bytes(demand: Demand, ledger: Ledger) -> int:
+def _due_debts(demand: Demand, ledger: Ledger) -> list[Debt]:
     if Skip.NOT_RETURNED in demand.waives:
-        return 0
-    return sum(debt.owed_bytes for debt in ledger.debts if debt.is_due and debt.limit == demand.limit.name)
+        return []
+    return [debt for debt in ledger.debts if debt.is_due and debt.limit == demand.limit.name]
 
 
 def still_missing(demand: Demand, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Demand | None:
@@ -51,7 +50,7 @@ def still_missing(demand: Demand, ledger: Ledger, snapshot: Snapshot, policy: Po
     # When one run of a workload has outlived its stop, the stop of its next run may well fail too.
     undying = [attempt.victim for attempt in ledger.attempts if not attempt.in_flight]
     stopping = {attempt.victim.key for attempt in ledger.attempts if attempt.in_flight}
-    coming_bytes = _due_bytes(demand, ledger) + sum(
+    coming_bytes = sum(debt.owed_bytes for debt in _due_debts(demand, ledger)) + sum(
         demand.relief_bytes(workload)
         for workload in snapshot.workloads
         if workload.key in stopping or _goes_in_time(workload, demand, snapshot.at, policy)

@@ -14,6 +14,8 @@ from agent.policy.usage import all_limits, freed_bytes
 # Memory keeps falling once this much of the limit has gone, or this much of what was left.
 FALL_OF_TOTAL, FALL_OF_AVAILABLE = 0.01, 0.1
 DEBT_SECONDS = 3600.0
+# A process shows as gone while its last threads, or its driver, are still freeing its memory.
+EXIT_SECONDS = 1.0
 UNRELEASED_SHARE = 0.9  # a victim that holds this much of its debt has not begun to free it
 
 
@@ -57,7 +59,11 @@ def review_debts(ledger: Ledger, snapshot: Snapshot) -> Iterator[Debt]:
         elif _unowned_bytes(limit, snapshot) - debt.unowned_bytes > debt.owed_bytes / 2:
             most = max(debt.most_available_bytes, limit.available_bytes)
             if most - limit.available_bytes <= min(FALL_OF_TOTAL * limit.total_bytes, FALL_OF_AVAILABLE * most):
-                yield replace(debt, is_due=True, most_available_bytes=most)
+                yield replace(debt, due_at=debt.due_at if debt.is_due else snapshot.at, most_available_bytes=most)
+
+
+def is_late(debt: Debt, now: float) -> bool:
+    return debt.due_at is not None and now - debt.due_at >= EXIT_SECONDS
 
 
 def _while_stopping(debt: Debt, limit: Limit, snapshot: Snapshot) -> Debt:

@@ -110,8 +110,12 @@ class Debt:
     at: float
     owed_bytes: int
     unowned_bytes: int  # what was in use there and no workload's, while the victim held its memory
-    is_due: bool = False  # the victim has gone, and its memory is not back
+    due_at: float | None = None  # when the victim was seen gone, and its memory not back
     most_available_bytes: int = 0  # since then. Memory that keeps falling is measured from here
+
+    @property
+    def is_due(self) -> bool:
+        return self.due_at is not None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,7 +5,6 @@ import math
 from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.level import reading, shortfall_bytes, watched_limits
-from agent.policy.reasons import Skip
 from agent.policy.snapshot import Memory
 from agent.policy.triggers import shortages
 
@@ -31,7 +30,7 @@ def is_news(last: Step, memory: Memory, now: float, policy: Policy) -> bool:
         return True
     available = {limit.name: limit.available_bytes for limit in then.limits}
     falls = [(available.get(limit.name, 0) - limit.available_bytes) / limit.total_bytes for limit in memory.limits]
-    moves = map(abs, falls) if last.decision.skip == Skip.NOT_RETURNED else falls
+    moves = map(abs, falls) if any(debt.is_due for debt in last.state.ledger.debts) else falls
     return elapsed >= 0.25 and any(share > 0.01 for share in moves)
 
 

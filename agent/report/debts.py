@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from agent.common.quantity import format_bytes
 from agent.policy.config import Policy
+from agent.policy.debts import is_late
 from agent.policy.ledger import Debt, Ledger
 from agent.policy.level import Level, level_of
 from agent.policy.snapshot import HOST, Snapshot, gpu_limit_name
@@ -16,7 +17,7 @@ def unreturned(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Iterator[s
     for debt in ledger.debts:
         limits = (limit for limit in all_limits(snapshot.memory) if limit.name == debt.limit)
         is_wanted = snapshot.inventory.claims or any(level_of(limit, policy) > Level.NORMAL for limit in limits)
-        if debt.is_due and is_wanted:
+        if is_late(debt, snapshot.at) and is_wanted:
             yield explain_debt(debt, snapshot)
 
 

@@ -44,7 +44,7 @@ def test_the_next_victim_goes_as_soon_as_the_memory_is_back_and_was_not_enough(h
     first, second = host.workload("first", "--mib=32", priority="batch"), host.workload("second", "--mib=32")
     agent = start_agent(*host.flags, "--eviction-enabled", "--memory-watchdog-interval=1h")
     host.kernel.memory(CRITICAL)
-    until(lambda: agent.logs("eviction_skipped", reason="not_returned"))
+    until(lambda: [block for block in agent.status()["blocks"] if block["waiting_for"] == "normal"])
     assert (first.poll(), second.poll()) == (-signal.SIGTERM, None)
     host.kernel.memory(CRITICAL + 0.03)
     assert second.wait(30) == -signal.SIGTERM

@@ -20,13 +20,26 @@ def stopped(available=60, **settings):
     return node
 
 
+def skip_a_second_later(node, *running, answer=None, **memory):
+    assert node.step(*running, answer=answer, **memory).skip == Skip.IN_PROGRESS
+    return node.step(*running, after=1, **memory).skip
+
+
 def test_one_victim_goes_at_a_time_even_if_it_will_not_be_enough():
     assert stopped().step(PROD, replace(FIRST, terminating=True), SECOND, available=0).skip == Skip.IN_PROGRESS
 
 
-@pytest.mark.parametrize(("back", "skip"), [(0, Skip.NOT_RETURNED), (19, Skip.NOT_RETURNED), (20, None)])
-def test_nobody_else_goes_until_half_of_the_memory_is_back(back, skip):
-    assert stopped().step(PROD, SECOND, available=60 + back).skip == skip
+def test_nobody_else_goes_until_half_of_the_memory_is_back():
+    node = stopped()
+    assert skip_a_second_later(node, PROD, SECOND, available=60) == Skip.NOT_RETURNED
+    assert node.step(PROD, SECOND, available=79).skip == Skip.NOT_RETURNED
+    assert node.step(PROD, SECOND, available=80).eviction
+
+
+def test_memory_that_follows_its_victim_within_a_second_is_never_reported_as_missing():
+    node = stopped()
+    skips = [node.step(PROD, SECOND, available=left, after=0.4).skip for left in (60, 60, 60, 100)]
+    assert skips == [Skip.IN_PROGRESS] * 3 + [None]
 
 
 def test_what_another_workload_took_meanwhile_counts_as_back():
@@ -34,7 +47,7 @@ def test_what_another_workload_took_meanwhile_counts_as_back():
 
 
 def test_what_another_workload_freed_meanwhile_does_not():
-    assert stopped().step(replace(PROD, size=Size(570)), SECOND, available=90).skip == Skip.NOT_RETURNED
+    assert skip_a_second_later(stopped(), replace(PROD, size=Size(570)), SECOND, available=90) == Skip.NOT_RETURNED
 
 
 def test_what_an_outsider_took_before_the_victim_went_is_not_held_against_it():
@@ -46,7 +59,7 @@ def test_what_an_outsider_took_before_the_victim_went_is_not_held_against_it():
 def test_memory_that_a_victim_loses_while_it_still_runs_has_not_come_back():
     node = stopped()
     node.step(PROD, replace(FIRST, terminating=True, size=Size(1)), SECOND, available=60)
-    assert node.step(PROD, SECOND, available=60).skip == Skip.NOT_RETURNED
+    assert skip_a_second_later(node, PROD, SECOND, available=60) == Skip.NOT_RETURNED
 
 
 def test_a_victim_that_exits_between_two_readings_owes_nothing():
@@ -58,6 +71,7 @@ def test_a_victim_that_exits_between_two_readings_owes_nothing():
 @pytest.mark.parametrize(("before", "holds", "goes"), [(60, 54, 53), (75, 68, 67)])
 def test_the_check_gives_way_as_soon_as_memory_keeps_falling(before, holds, goes):
     node = stopped()
+    node.step(PROD, SECOND, available=60)
     for available in (60, before, holds):
         assert node.step(PROD, SECOND, available=available, after=1).skip == Skip.NOT_RETURNED
     assert node.step(PROD, SECOND, available=goes).eviction.victim == SECOND
@@ -65,8 +79,8 @@ def test_the_check_gives_way_as_soon_as_memory_keeps_falling(before, holds, goes
 
 def test_a_fall_of_a_hundredth_of_the_limit_is_enough_where_much_is_available():
     node = stopped(available=460, memory_pressure_critical="50%", memory_pressure_warning="60%")
-    skips = [node.step(PROD, SECOND, available=left).skip for left in (460, 450, 449)]
-    assert skips == [Skip.NOT_RETURNED, Skip.NOT_RETURNED, None]
+    skips = [node.step(PROD, SECOND, available=left, after=1).skip for left in (460, 450, 449)]
+    assert skips == [Skip.IN_PROGRESS, Skip.NOT_RETURNED, None]
 
 
 def test_the_check_gives_way_to_the_last_resort():
@@ -90,7 +104,7 @@ def test_the_check_covers_every_limit_under_which_the_victim_held_memory():
     memory = Memory((Limit(HOST, 1000, 60), Limit(PODS, 800, 60)))
     assert node.step(prod, first, second, memory=memory).eviction.limit == PODS
     memory = Memory((Limit(HOST, 1000, 60), Limit(PODS, 800, 100)))
-    assert node.step(prod, second, memory=memory, answer="accepted").skip == Skip.NOT_RETURNED
+    assert skip_a_second_later(node, prod, second, memory=memory, answer="accepted") == Skip.NOT_RETURNED
 
 
 def test_a_debt_under_one_limit_holds_up_no_other():

@@ -54,7 +54,7 @@ def test_unanswered_evictions_on_other_cards_count_in_the_budget():
 def test_memory_that_the_driver_has_yet_to_free_costs_no_second_victim():
     node, others = Node(gpu_memory_critical="10%"), (PROD, on_gpu("low", 100, "low"))
     node.step(BATCH, *others, memory=memory(node, 50))
-    assert node.step(*others, memory=memory(node, 50), answer="accepted").skip == Skip.NOT_RETURNED
+    assert node.step(*others, memory=memory(node, 50), answer="accepted").skip == Skip.IN_PROGRESS
     assert node.step(*others, memory=memory(node, 50), after=600).skip == Skip.NOT_RETURNED
     assert node.step(*others, memory=memory(node, 40)).eviction
 

@@ -117,7 +117,7 @@ def test_memory_that_comes_back_late_is_news():
     node = Node()
     node.step(PROD, BATCH)
     last = last_step(node, PROD, available=50, answer="accepted")
-    assert (last.decision.skip, is_news(last, host(90), 1, node.policy)) == ("not_returned", True)
+    assert (last.decision.skip, is_news(last, host(90), 1, node.policy)) == ("in_progress", True)
 
 
 def test_headroom_is_to_the_nearest_crossing_that_is_still_to_come():
