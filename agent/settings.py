@@ -39,7 +39,9 @@ def _text(value: object) -> str:
     return str(value)
 
 
-def _runtimes(value: object) -> tuple[str, ...]:
+def _runtimes(value: object) -> tuple[str, ...] | None:
+    if value is None:
+        return None
     text = " ".join(map(_text, value)) if isinstance(value, list | tuple) else _text(value)
     words = (word.strip("[]\"'") for word in text.replace(",", " ").split())
     return tuple(parse_runtime(word) for word in words if word)
@@ -210,8 +212,10 @@ class Settings(BaseSettings):
         "0.5", "the share of the memory in use that managed workloads must exceed"
     )
     recovery_period: Seconds = _setting("30s", "how long memory must stay better before the level drops")
-    evictable_runtimes: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_runtimes)] = _setting(
-        "llamacpp", "the runtimes that may be evicted, with commas between them"
+    evictable_runtimes: Annotated[tuple[str, ...] | None, NoDecode, BeforeValidator(_runtimes)] = _setting(
+        None,
+        "the only runtimes that may be evicted, with commas between them. Without it: llama.cpp, each of a daemon's "
+        "models on a host, and vLLM, SGLang or TGI at priority batch or low",
     )
     max_evictions: int = _setting(3, "the most evictions in one window", ge=0)
     eviction_window: Seconds = _setting("10m", "the window of the eviction budget", gt=0)

@@ -24,6 +24,8 @@ MUTANTS = {
         ("runtime", "if not has_evictable_runtime(workload, policy) and Skip", "if False and Skip"),
         ("the runtime can give way", " and Skip.RUNTIME_INELIGIBLE not in demand.waives", ""),
         ("a named model", " or workload.is_named_model", ""),
+        ("a list of runtimes binds", "if policy.evictable_runtimes is not None:", "if policy.evictable_runtimes:"),
+        ("consent", "return workload.priority in (Priority.BATCH, Priority.LOW)", "return True"),
         ("protection", "if workload.protected:", "if False:"),
         ("protected respawns", " and not workload.protected and ", " and "),
         ("priority", "        workload.priority.rank,\n", ""),

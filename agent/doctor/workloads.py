@@ -27,7 +27,7 @@ _IF_BLIND = {
 }
 _FIXES = {
     Skip.FLOOR: "this is by design: it takes two workloads for one to be evicted, unless --last-resort is set",
-    Skip.RUNTIME_INELIGIBLE: "add a runtime to --evictable-runtimes or, on a host, name a model in the config file",
+    Skip.RUNTIME_INELIGIBLE: "give vLLM, SGLang or TGI the priority batch or low, or set --evictable-runtimes",
     Skip.ALL_PROTECTED: "take evictionProtection off a workload that can be spared",
     Skip.WITHIN_REQUEST: "lower a request, or turn --respect-requests off",
     Skip.RATE_LIMITED: "raise --max-evictions above 0",
@@ -73,6 +73,8 @@ def _check_plan(plan: Plan, snapshot: Snapshot, policy: Policy) -> Iterator[Find
     count = f"{len(snapshot.workloads)} managed"
     if plan.skip:
         fix = _FIXES.get(plan.skip, "see `status`")
+        if plan.skip == Skip.RUNTIME_INELIGIBLE and policy.evictable_runtimes is not None:
+            fix = "add a runtime to --evictable-runtimes, or leave that setting out"
         yield Finding("workloads", Verdict.WARN, f"{count}, and none could be evicted: {SKIPS[plan.skip]}", fix)
         return
     yield Finding("workloads", Verdict.OK, f"{count}; {plan.victims[0].title} would go first")

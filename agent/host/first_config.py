@@ -11,7 +11,7 @@ from agent.host.supervisors.supervision import service_of
 from agent.host.trees import Tree
 from agent.node.commands import command
 from agent.policy.snapshot import HOST, Limit, Snapshot
-from agent.policy.workload import Role, Workload
+from agent.policy.workload import EVICTABLE_BY_CONSENT, Role, Workload
 
 # A tenth of a large machine is more than a stop needs, and more than a machine that is full of models has to spare.
 CRITICAL_SHARE, MOST_CRITICAL_BYTES = 0.1, 8 * GIB
@@ -36,7 +36,6 @@ def first_config(snapshot: Snapshot, trees: Sequence[Tree], state_dir: str) -> s
         _thresholds(next(limit for limit in snapshot.memory.limits if limit.name == HOST)),
         _gpus(snapshot),
         ["# Blocks outlast a restart of the agent.", f"stateDir: {_quoted(state_dir)}"],
-        _runtimes(listed),
         _supervisors([by_key[workload.key] for workload in listed]),
         [f"# Note: {printable(note)}" for note in snapshot.inventory.notes],
         _workloads(listed, by_key),
@@ -63,12 +62,6 @@ def _gpus(snapshot: Snapshot) -> Iterator[str]:
         yield "# gpuMemoryCritical: 5%"
 
 
-def _runtimes(listed: Sequence[Workload]) -> Iterator[str]:
-    if others := sorted({workload.runtime for workload in listed} - {"llamacpp"}):
-        yield "# Only llama.cpp, and the models that are named below, may be evicted. For the rest too:"
-        yield f"# evictableRuntimes: [{', '.join(['llamacpp', *others])}]"
-
-
 def _supervisors(trees: Sequence[Tree]) -> Iterator[str]:
     if any(map(service_of, trees)):
         yield "# Stops a victim through systemd, Docker or Podman, and starts it again when its block lifts."
@@ -87,7 +80,8 @@ def _workloads(listed: Sequence[Workload], trees: dict[str, Tree]) -> Iterator[s
     for match, workload in {_match(trees[workload.key]): workload for workload in listed}.items():
         yield f"  - name: {_quoted(workload.name)}  # {workload.runtime}, {format_bytes(workload.resident_bytes)}"
         yield f"    match: {match}"
-        yield "    priority: normal"
+        needs_consent = workload.runtime in EVICTABLE_BY_CONSENT
+        yield "    priority: normal" + "  # it may be evicted only at batch or low" * needs_consent
         yield "    evictionProtection: false"
 
 

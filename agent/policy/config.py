@@ -25,7 +25,7 @@ class Policy:
     dry_run: bool
     friendly_fire_guard: float
     recovery_period: float
-    evictable_runtimes: tuple[str, ...]
+    evictable_runtimes: tuple[str, ...] | None  # None if the user gave no list
     max_evictions: int
     eviction_window: float
     max_grace_period: float

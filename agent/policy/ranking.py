@@ -14,7 +14,7 @@ from agent.policy.reasons import Skip, Spared
 from agent.policy.share import share_of
 from agent.policy.snapshot import Snapshot
 from agent.policy.usage import taken_bytes
-from agent.policy.workload import Role, Workload
+from agent.policy.workload import EVICTABLE_BY_CONSENT, Priority, Role, Workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,14 @@ def _why_spared(workload: Workload, demand: Demand, ledger: Ledger, now: float, 
 
 
 def has_evictable_runtime(workload: Workload, policy: Policy) -> bool:
-    return not workload.runtime or workload.runtime in policy.evictable_runtimes or workload.is_named_model
+    """A list that the user gives binds. Without one, a priority below normal is the consent of a server's owner."""
+    if not workload.runtime or workload.is_named_model:
+        return True
+    if policy.evictable_runtimes is not None:
+        return workload.runtime in policy.evictable_runtimes
+    if workload.runtime in EVICTABLE_BY_CONSENT:
+        return workload.priority in (Priority.BATCH, Priority.LOW)
+    return workload.runtime == "llamacpp" or workload.role == Role.MODEL
 
 
 def is_evictable(workload: Workload, policy: Policy) -> bool:

@@ -1,4 +1,4 @@
-"""Where the list of runtimes spares a workload that would otherwise go first."""
+"""Where its runtime spares a workload that would otherwise go first."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from agent.policy.ranking import has_evictable_runtime, rank
 from agent.policy.reasons import Spared
 from agent.policy.snapshot import HOST, Limit, Snapshot
 from agent.policy.triggers import as_if_critical
-from agent.policy.workload import Workload
+from agent.policy.workload import EVICTABLE_BY_CONSENT, Workload
 
 
 def runtime_shields(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Iterator[str]:
@@ -24,15 +24,23 @@ def runtime_shields(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Itera
         elif spared in (None, Spared.BEHIND_SPARED):
             for lesser in shielded.values():
                 if lesser.importance < workload.importance:
-                    yield _explain(lesser, workload, is_spared=bool(spared))
+                    yield _explain(lesser, workload, policy, is_spared=bool(spared))
             return
 
 
-def _explain(lesser: Workload, greater: Workload, is_spared: bool) -> str:
-    cause = f"{_ranked(lesser)}, whose runtime {lesser.runtime} is not in --evictable-runtimes; add it there"
+def _explain(lesser: Workload, greater: Workload, policy: Policy, is_spared: bool) -> str:
+    cause = f"{_ranked(lesser)}, whose runtime {lesser.runtime} {_why_spared(lesser, policy)}"
     if is_spared:
         return f"nothing would be evicted, since {_ranked(greater)} does not go before {cause}"
     return f"{_ranked(greater)} would be evicted before {cause}, or protect {greater.title}"
+
+
+def _why_spared(workload: Workload, policy: Policy) -> str:
+    if policy.evictable_runtimes is not None:
+        return "is not in --evictable-runtimes; add it there"
+    if workload.runtime in EVICTABLE_BY_CONSENT:
+        return "is spared above priority low; give it batch or low"
+    return "is spared by default; list it in --evictable-runtimes with all others that may go"
 
 
 def _ranked(workload: Workload) -> str:

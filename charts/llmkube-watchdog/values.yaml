@@ -28,8 +28,9 @@ metalAgent:
 
   # Nothing is evicted unless managed workloads hold more than this share of the memory in use.
   friendlyFireGuard: 0.5
-  # The runtimes that may be evicted, as a list or separated by commas.
-  evictableRuntimes: llamacpp
+  # The only runtimes that may be evicted, as a list or separated by commas.
+  # Empty means llama.cpp, and vLLM, SGLang or TGI at priority batch or low.
+  evictableRuntimes: ""
   # At most maxEvictions on one node in any evictionWindow.
   maxEvictions: 3
   evictionWindow: 10m

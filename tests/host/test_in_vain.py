@@ -70,7 +70,7 @@ def test_one_whose_weights_are_mapped_is_reprieved_and_status_shows_what_each_wo
 def test_production_does_not_go_for_a_batch_job_that_its_runtime_spares(host, start_agent):
     batch = host.workload("batch", priority="batch", runtime="vllm")
     prod = host.workload("prod", priority="high", runtime="llamacpp")
-    agent = start_agent(*host.flags, "--eviction-enabled")
+    agent = start_agent(*host.flags, "--eviction-enabled", "--evictable-runtimes=llamacpp")
     host.kernel.memory(CRITICAL)
     agent.await_skip("runtime_ineligible", ticks=3)
     assert (batch.poll(), prod.poll(), agent.workloads()["prod"]["spared"]) == (None, None, "behind_spared")

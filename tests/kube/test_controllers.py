@@ -162,13 +162,13 @@ def test_a_runtime_that_leaves_only_production_in_line_is_warned_of_beforehand(n
         node.pod("batch", 10, annotations={"runtime": "vllm"})
         node.pod("prod", 10, priorityClassName=node.priority_class(1000))
     else:
-        node.pod("batch", 10, annotations=BATCH | {"runtime": "vllm"})
+        node.pod("batch", 10, annotations=BATCH | {"runtime": "ollama"})
         node.service("prod", 10, priority="critical")
     agent = start_agent(*node.flags, "--eviction-enabled")
     (note,) = agent.status()["notes"]
     assert note.startswith(f"nothing would be evicted, since {node.namespace}/prod (")
-    assert "whose runtime vllm is not in --evictable-runtimes" in note
+    assert ("give it batch or low" if by_class else "list it in --evictable-runtimes") in note
     assert agent.workloads()["prod"]["spared"] == "behind_spared"
     assert agent.logs("note", message=note)
     assert note in warnings(node)
-    assert note not in warnings(node, "--evictable-runtimes=llamacpp,vllm")
+    assert note not in warnings(node, "--evictable-runtimes=llamacpp,vllm,ollama")

@@ -49,7 +49,7 @@ def test_only_the_part_not_yet_taken_counts(expected, holds, goes):
         ((BATCH, LOW), 10**15, {}, "not_enough"),
         ((BATCH, LOW), 700, {"max_evictions": 1}, "not_enough"),
         ((BATCH, replace(LOW, protected=True)), 700, {}, "not_enough"),
-        ((BATCH, replace(LOW, runtime="vllm")), 700, {}, "not_enough"),
+        ((BATCH, replace(LOW, runtime="ollama")), 700, {}, "not_enough"),
         ((BATCH, replace(LOW, unstoppable="not ours")), 700, {}, "not_enough"),
         ((BATCH, workload("peer", 300, "high")), 700, {}, "not_enough"),
         ((workload("peer", 600, "high"),), 400, {}, "not_enough"),
@@ -169,7 +169,7 @@ def test_the_memory_of_a_terminating_pod_counts_while_it_comes_in_time(seconds_l
     assert decision.skip == (None if goes else "in_progress")
 
 
-@pytest.mark.parametrize("refusal", [{"runtime": "vllm"}, {"unstoppable": "not ours"}, {"protected": True}])
+@pytest.mark.parametrize("refusal", [{"runtime": "ollama"}, {"unstoppable": "not ours"}, {"protected": True}])
 def test_a_claim_that_is_refused_takes_no_room_from_one_that_can_be_met(refusal):
     running = workload("batch", 200, "batch"), workload("low", 400, "low", **refusal)
     claims = claim(700, "critical", name="first"), claim(450, name="second")

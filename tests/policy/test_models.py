@@ -9,13 +9,18 @@ from tests.policy.builders import Node, workload
 
 PROD, BATCH = workload("prod", 500, protected=True), workload("batch", 300, "batch")
 DAEMON = workload("daemon", 20, "batch", role=Role.DAEMON)
-EMBED = workload("embed", 300, role=Role.MODEL, runtime="ollama", is_named_model=True)
+EMBED = workload("embed", 300, role=Role.MODEL, runtime="ollama")
 
 
 def test_a_daemon_is_never_a_victim_and_does_not_meet_the_floor():
     assert Node().step(DAEMON, replace(EMBED, size=Size(600))).skip == Skip.FLOOR
-    assert Node().step(DAEMON, PROD, replace(EMBED, is_named_model=False)).skip == Skip.ALL_PROTECTED
     assert Node().step(DAEMON, PROD, EMBED).victim == EMBED
+
+
+def test_a_list_of_runtimes_spares_a_model_unless_an_entry_names_it():
+    named = replace(EMBED, is_named_model=True)
+    assert Node(evictable_runtimes="llamacpp").step(DAEMON, PROD, EMBED).skip == Skip.ALL_PROTECTED
+    assert Node(evictable_runtimes="llamacpp").step(DAEMON, PROD, named).victim == named
 
 
 def test_not_even_the_last_resort_takes_a_daemon():

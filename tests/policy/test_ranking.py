@@ -121,12 +121,32 @@ def test_a_terminating_workload_does_not_meet_the_floor():
     ],
 )
 def test_production_does_not_pay_for_a_workload_that_its_runtime_spares(priority, fields, expected):
-    batch = replace(workload("batch", 200, "batch", runtime="vllm"), **fields)
+    batch = replace(workload("batch", 200, "batch", runtime="ollama"), **fields)
     assert victim_of(batch, workload("llama", 200, priority), PROD) == expected
 
 
+@pytest.mark.parametrize(
+    ("runtime", "priority", "listed", "goes"),
+    [
+        ("vllm", "batch", None, True),
+        ("sglang", "low", None, True),
+        ("tgi", "low", None, True),
+        ("vllm", "normal", None, False),
+        ("ollama", "batch", None, False),
+        ("omlx", "batch", None, False),
+        ("llamacpp-router", "batch", None, False),
+        ("vllm", "batch", "llamacpp", False),
+        ("llamacpp", "batch", "", False),
+        ("vllm", "normal", "vllm", True),
+    ],
+)
+def test_a_low_priority_is_consent_for_a_server_of_one_model_unless_a_list_is_given(runtime, priority, listed, goes):
+    server = workload("server", 400, priority, runtime=runtime)
+    assert Node(evictable_runtimes=listed).step(server, PROD).victim == (server if goes else None)
+
+
 def test_the_last_resort_takes_the_workload_that_its_runtime_spared():
-    running = workload("batch", 400, "batch", runtime="vllm"), workload("llama", 500, "high")
+    running = workload("batch", 400, "batch", runtime="ollama"), workload("llama", 500, "high")
     assert Node(last_resort="2%").step(*running, available=10).eviction.victim.name == "batch"
 
 

@@ -23,8 +23,12 @@ def rank(app):
     return PRIORITIES.index(app.priority)
 
 
+def has_evictable_runtime(app):
+    return app.runtime == "llamacpp" or app.priority in ("batch", "low")
+
+
 def is_spared(app):
-    return app.protected or app.runtime != "llamacpp"
+    return app.protected or not has_evictable_runtime(app)
 
 
 def may_pay_for(app, others):

@@ -41,7 +41,7 @@ def test_with_no_config_each_model_has_its_name_and_its_own_size(host, server, n
     assert agent.metric("workload_gpu_bytes", name=server.name("embed")) is None
     spared = {workload["instance"]: workload["spared"] for workload in agent.status()["workloads"]}
     assert spared[f"pid {server.process.pid}"] == "serves_models"
-    assert spared[f"pid {chat.pid}"] == {"ollama": "runtime_ineligible", "llamacpp": None}[server.runtime]
+    assert spared[f"pid {chat.pid}"] is None
     assert server.name("embed") in command("status", "--url", agent.url).stdout
 
 
@@ -85,7 +85,7 @@ def test_no_other_model_is_taken_for_a_respawn(host, server, start_agent):
         return 0.0999 if has_filled else 0.11
 
     with host.kernel.memory_on_demand(available):
-        agent = start_agent(*host.flags, *EVICTING, "--evictable-runtimes=ollama,llamacpp")
+        agent = start_agent(*host.flags, *EVICTING)
         until(lambda: agent.logs("evicted"))
         with Client(server, "embed"):
             until(lambda: len(agent.logs("respawn_stopped", name="embed")) >= 5, "embed to be unloaded again")
@@ -113,7 +113,7 @@ def test_a_model_that_stays_busy_is_killed_alone_and_can_be_loaded_again(host, s
 def test_the_last_model_stays_and_so_does_its_daemon(host, server, start_agent):
     chat = server.load("chat")
     host.kernel.memory(0.005)  # still Critical without the model
-    agent = start_agent(*host.flags, *EVICTING, "--evictable-runtimes=ollama,llamacpp")
+    agent = start_agent(*host.flags, *EVICTING)
     agent.await_skip("floor")
     agent.stop()
     last_resort = start_agent(*host.flags, *EVICTING, "--last-resort=8%")
@@ -122,15 +122,14 @@ def test_the_last_model_stays_and_so_does_its_daemon(host, server, start_agent):
     assert server.process.poll() is None
 
 
-def test_a_router_beside_another_workload_loses_one_model(host, start_server, start_agent):
-    router = start_server(Router)
-    chat, code, embed = load_all(router)
+def test_with_nothing_declared_a_daemon_beside_another_workload_loses_one_model(host, server, start_agent):
+    chat, code, embed = load_all(server)
     other = host.workload("other", "--mib=16")
     agent = start_agent(*host.flags, *EVICTING, "--max-evictions=1")
     await_names(agent, 3)
-    host.kernel.memory(CRITICAL)
+    host.kernel.memory(0.005)  # still Critical without the model
     agent.await_skip("rate_limited")
-    assert (is_gone(chat), router.children(), other.poll()) == (True, {code, embed}, None)
+    assert (is_gone(chat), server.children(), other.poll()) == (True, {code, embed}, None)
 
 
 @pytest.mark.parametrize("match", [{"model": "chat"}, {"cmdline": "--alias chat "}])
@@ -216,12 +215,12 @@ def test_a_model_whose_server_hangs_after_naming_it_is_killed(host, server, star
     assert not is_gone(chat)
 
 
-def test_doctor_says_in_its_verdict_that_no_model_of_ollama_could_be_chosen(host, start_server):
+def test_doctor_says_in_its_verdict_that_the_list_of_runtimes_leaves_no_model_to_choose(host, start_server):
     load_all(start_server(Ollama))
-    done = command("doctor", *host.flags, "--port=0", "--eviction-enabled")
+    done = command("doctor", *host.flags, "--port=0", "--eviction-enabled", "--evictable-runtimes=llamacpp")
     assert done.returncode == 1
     assert "Eviction is on, but nothing that runs now could be chosen" in done.stdout
-    protect_chat_and_offer_embed(host)
+    assert "leave that setting out" in " ".join(done.stdout.split())
     done = command("doctor", *host.flags, "--port=0", "--eviction-enabled", "-o", "json")
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "Nothing found keeps the agent from its job")
 

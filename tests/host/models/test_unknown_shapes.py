@@ -40,7 +40,7 @@ def test_a_model_stays_when_its_daemon_cannot_be_understood(host, start_agent, a
     child = host.child_of(daemon)
     host.workload("prod", evictionProtection=True)
     host.kernel.memory(CRITICAL)
-    agent = start_agent(*host.flags, "--discover", "--eviction-enabled", "--evictable-runtimes=ollama")
+    agent = start_agent(*host.flags, "--discover", "--eviction-enabled")
     agent.await_skip("api_error")
     until(lambda: any(cause in note for note in agent.status()["notes"]))
     assert child.status() == "sleeping"

@@ -14,6 +14,7 @@ from tests.simulation.promise import (
     PRIORITIES,
     TOTAL_GIB,
     WARNING_SHARE,
+    has_evictable_runtime,
     may_pay_for,
     promise,
     rank,
@@ -121,7 +122,7 @@ class Choice:
 
     def is_exempt(self, app, trigger):
         takes_any_runtime = trigger == "last_resort" or (trigger == "kernel_kill" and self._settings.last_resort)
-        return app.protected or (app.runtime != "llamacpp" and not takes_any_runtime)
+        return app.protected or not (has_evictable_runtime(app) or takes_any_runtime)
 
     def _is_spared(self, key, trigger):
         app = self._app(key)

@@ -5,7 +5,7 @@ from agent.policy.reasons import Trigger
 from agent.policy.snapshot import HOST
 from tests.simulation.host.machine import GPUS, SLICE
 from tests.simulation.invariants import ROUNDING_GIB, Holder, Need, Returns, check_plan
-from tests.simulation.promise import CRITICAL_SHARE, WARNING_SHARE, promise, rank
+from tests.simulation.promise import CRITICAL_SHARE, WARNING_SHARE, has_evictable_runtime, promise, rank
 
 LAST_RESORT_SHARE = 0.03
 SCAN_SECONDS = 5.1
@@ -84,7 +84,7 @@ class Choices:
         promise(self._is_called_for(trigger, name, run), f"a victim goes for {trigger} only when that is so")
         promise(run.holds(name) or (name in GPUS and name in run.gpu_gib), "a victim holds memory under that limit")
         takes_any = trigger == Trigger.LAST_RESORT or (trigger == Trigger.KERNEL_KILL and self._policy.last_resort)
-        promise(takes_any or run.app.runtime == "llamacpp", "only the last resort takes another runtime")
+        promise(takes_any or has_evictable_runtime(run.app), "only the last resort takes another runtime")
         if trigger in FOR_WHAT_IT_DID:
             return
         # The host does not wait for a GPU's victim, and so checks its memory only once it has seen that one go.
@@ -178,7 +178,7 @@ class Choices:
             holds = [run.holds(name) for name in need.missing]
             if not (run.is_serving and any(holds)) or run.app.protected:
                 continue
-            has_runtime = run.app.runtime == "llamacpp" or trigger == Trigger.LAST_RESORT
+            has_runtime = has_evictable_runtime(run.app) or trigger == Trigger.LAST_RESORT
             is_in_doubt = run not in plan and stops.is_in_doubt(run)
             if run.tasks[0].is_foreign or not (has_runtime or is_in_doubt):
                 spared += [holder(run)] * all(holds)

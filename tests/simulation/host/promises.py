@@ -19,6 +19,7 @@ from tests.simulation.promise import (
     OVERDUE_SECONDS,
     WARNING_SHARE,
     Liveness,
+    has_evictable_runtime,
     is_spared,
     may_pay_for,
     promise,
@@ -179,7 +180,7 @@ class Promises:
         """A signal, or a request to the run's supervisor or server."""
         now, stops = self._time.now, self.stops
         promise(self._policy.may_act, "nothing is stopped unless eviction is on")
-        is_eligible = run.app.runtime == "llamacpp" or self._policy.last_resort
+        is_eligible = has_evictable_runtime(run.app) or self._policy.last_resort
         promise(is_eligible and not run.app.protected, "nothing protected or ineligible is stopped")
         eviction = next((each for each in reversed(stops.evictions) if each.run is run), None)
         if eviction and self._is_due(eviction):
