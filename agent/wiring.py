@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 SHUTDOWN_SECONDS = 2.0
 # How long to wait for a driver's first answer. The running agent can do without, and takes it in when it comes.
 START_GPU_SECONDS, DOCTOR_SECONDS = 0.5, 10.0
-LAST_STARTS_SECONDS = 10.0
+START_SUPERVISORS_SECONDS, LAST_STARTS_SECONDS = 2.0, 10.0
 
 
 class Agent:
@@ -140,6 +140,8 @@ class Agent:
     def start(self, *other_jobs: Job) -> None:
         """`other_jobs` run already; /healthz answers for them too."""
         self._await_gpus(START_GPU_SECONDS)
+        if self._host_backend:
+            self._host_backend.await_supervisors(START_SUPERVISORS_SECONDS)
         for job in self.jobs:
             job.start()
         self._jobs += other_jobs

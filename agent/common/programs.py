@@ -12,7 +12,7 @@ from typing import IO
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, format_seconds
 
-KEPT_OUTPUT_BYTES = 4096
+KEPT_OUTPUT_BYTES = 64 * 1024
 MAX_OUTPUT_IN_MEMORY_BYTES = MIB
 _SECRET_VARIABLE = "WATCHDOG_NOTIFY_URL"
 

@@ -47,7 +47,7 @@ class HostBackend:
         *,
         entries: Sequence[Entry],
         discover: bool,
-        uses_supervisors: bool,
+        uses_supervisors: bool | None,
         policy: Policy,
         proc_root: str,
         interval: float,
@@ -109,6 +109,11 @@ class HostBackend:
         self._ask_for_scan()
         self._scan_job.wait_for_turn(ALERT_SCAN_SECONDS)
 
+    def await_supervisors(self, seconds: float) -> None:
+        """Before the first step, which must not choose a workload that another would end with."""
+        self._warnings.job.start()
+        self._warnings.job.wait_for_turn(seconds)
+
     def look_closely(self, seconds: float) -> None:
         """For a command that looks once: it waits for each daemon and supervisor, in place of the jobs."""
         for _, daemon in self.catalog.daemons:
@@ -121,6 +126,7 @@ class HostBackend:
         stopping = self._stopping_trees()
         leaving = {pid for tree in stopping for pid in tree.pids}
         running = self._scanner.still_running([tree for tree in self.trees if tree.root.process.pid not in leaving])
+        running = list(map(self._warnings.protect_if_tied, running))
         self._offered = {tree.workload.key: tree for tree in (*running, *stopping)}
         trees = self._offered.values()
         endings = dict.fromkeys(self._without_an_entry(), Ending.ENTRY_CHANGED)
@@ -210,7 +216,7 @@ class HostBackend:
         if daemon := self.catalog.daemon_of(known.root):
             daemon.refresh(PATIENCE_SECONDS)  # the model may have gained a name that is protected
         tree = self._scanner.reread(known)
-        if not tree or _policy_of(tree.workload) != _policy_of(victim):
+        if not tree or _policy_of(self._warnings.protect_if_tied(tree).workload) != _policy_of(victim):
             self._scanner.doubt(known.pids)
             self._ask_for_scan()
             return None

@@ -8,12 +8,13 @@ from pathlib import Path
 from tests.rig.kernel import write
 
 COMMAND = str(Path(sys.executable).parent / "llmkube-watchdog")
+STAND_INS = Path(__file__).with_name("bin")
 
 
 def environment(**extra):
-    """Never the developer's own cluster or settings."""
+    """Never the developer's own cluster, settings or systemd."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("WATCHDOG_", "KUBERNETES_"))}
-    return inherited | {"KUBECONFIG": "/nonexistent/kubeconfig"} | extra
+    return inherited | {"KUBECONFIG": "/nonexistent/kubeconfig", "PATH": f"{STAND_INS}:{os.environ['PATH']}"} | extra
 
 
 def command(*args, stdin=None, env=None, timeout=90):

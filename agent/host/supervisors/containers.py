@@ -1,13 +1,14 @@
 """Docker's and Podman's containers, through the API that both serve on a socket."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 from http import HTTPStatus
 
 from agent.common.errors import UserError
 from agent.host.local_api import TIMEOUT_SECONDS, LocalApi, RefusedError
-from agent.host.supervisors.supervisor import Service, ServiceState, user_of
+from agent.host.supervisors.supervisor import Reach, Service, ServiceState, user_of
 
 START_SECONDS = 60.0
 
@@ -24,6 +25,10 @@ class Engine:
         if not found or not parent_name.startswith(self.monitor):
             return None
         return Service(supervisor=self.name, name=found[1][:12], user=user_of(cgroup), cgroup=found[0])
+
+    def missing_right(self, service: Service) -> str:
+        path = self._socket_path(service)
+        return "" if os.access(path, os.W_OK) else f"access to {path}"
 
     def state(self, service: Service) -> ServiceState | None:
         try:
@@ -43,6 +48,11 @@ class Engine:
         except (LookupError, TypeError):
             raise UserError("it answers in a shape that this release does not know") from None
 
+    def reach(self, service: Service) -> Reach:
+        """An engine passes no stop on: not to the rest of a pod, nor to a container that joined this one's network."""
+        own = frozenset([service.cgroup])
+        return Reach(of_stop=own, of_exit=own)
+
     def stop(self, service: Service, grace_seconds: float) -> None:
         seconds = math.ceil(grace_seconds)
         self._api(service).post(f"/containers/{service.name}/stop?t={seconds}", seconds=seconds + 5 * TIMEOUT_SECONDS)
@@ -51,7 +61,10 @@ class Engine:
         self._api(service).post(f"/containers/{service.name}/start", seconds=START_SECONDS)
 
     def _api(self, service: Service) -> LocalApi:
-        return LocalApi(f"/run/{self.socket}" if service.user is None else f"/run/user/{service.user}/{self.socket}")
+        return LocalApi(self._socket_path(service))
+
+    def _socket_path(self, service: Service) -> str:
+        return f"/run/{self.socket}" if service.user is None else f"/run/user/{service.user}/{self.socket}"
 
 
 DOCKER = Engine(name="Docker", cgroup_prefix="docker", monitor="containerd-shim", socket="docker.sock")

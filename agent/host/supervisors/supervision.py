@@ -1,6 +1,5 @@
 """Which supervisor has a workload, whether the agent may go through it, and the remedy that does so."""
 
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -10,16 +9,15 @@ from agent.common.errors import UserError
 from agent.common.programs import run_program
 from agent.formats.starts import StoredStart
 from agent.host.entries import Entry
+from agent.host.supervisors.reach import anyone_in, others, workload_in_its_pid_namespace
 from agent.host.supervisors.registry import SUPERVISORS
 from agent.host.supervisors.starts import Starts
-from agent.host.supervisors.supervisor import Service
+from agent.host.supervisors.supervisor import Service, ServiceState
 from agent.host.trees import Tree
 from agent.ladder import Remedy, Rung
-from agent.node.cgroups import cgroup_of
 from agent.node.processes import UNREADABLE, origin_of
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Outcome, Result
-from agent.policy.usage import enclosing_cgroups
 from agent.policy.workload import Role
 
 # A supervisor's own command returns once the workload has gone, which the grace period bounds.
@@ -43,22 +41,27 @@ def entry_with_commands(tree: Tree) -> Entry | None:
     return next((entry for entry in exact if entry.stop_command), None)
 
 
-def who_shares_service(service: Service, tree: Tree, trees: Sequence[Tree]) -> str:
-    """What else stopping the service would stop. Empty if nothing that matters."""
-    cgroups = [(other.workload.title, other.workload.cgroup) for other in _others(tree, trees)]
-    cgroups.append(("the agent", cgroup_of("/proc", os.getpid())))
-    return next((name for name, cgroup in cgroups if service.cgroup in enclosing_cgroups(cgroup)), "")
+def is_main_process(tree: Tree, state: ServiceState) -> bool:
+    """A quadlet's main process is the parent of its container's first."""
+    return state.main_pid in (tree.root.process.pid, tree.root.origin.parent)
+
+
+def what_it_takes(service: Service, setting: bool | None) -> str:
+    """For the agent to go through this supervisor. Empty if it does. `setting` is `--supervisors`, if that is given."""
+    if setting is None:
+        return SUPERVISORS[service.supervisor].missing_right(service)
+    return "" if setting else "--supervisors"
 
 
 def who_shares_entry(entry: Entry, tree: Tree, trees: Sequence[Tree]) -> str:
-    """The same for a command, which cannot be told which of its entry's processes is meant."""
-    sharing = (other for other in _others(tree, trees) if other.root.match and entry in other.root.match.entries)
+    """Another workload that its stopCommand may stop: a command cannot be told which process is meant."""
+    sharing = (other for other in others(tree, trees) if other.root.match and entry in other.root.match.entries)
     return next((other.workload.instance for other in sharing), "")
 
 
 class Supervision:
-    def __init__(self, is_enabled: bool, starts: Starts) -> None:
-        self._is_enabled = is_enabled
+    def __init__(self, setting: bool | None, starts: Starts) -> None:
+        self._setting = setting
         self._starts = starts
 
     def with_reach(self, trees: Sequence[Tree]) -> list[Tree]:
@@ -79,7 +82,7 @@ class Supervision:
                 run = partial(self._run_command, entry, tree, block_id, seconds)
                 return Remedy(rung=Rung.SUPERVISOR, start=run, seconds=seconds, asks="its stopCommand")
             case Service() as service:
-                stop = partial(self._stop, service, tree, block_id, attempt)
+                stop = partial(self._stop, service, tree, trees, block_id, attempt)
                 return Remedy(rung=Rung.SUPERVISOR, start=stop, seconds=seconds, asks=service.supervisor)
         return None
 
@@ -87,8 +90,10 @@ class Supervision:
         entry = entry_with_commands(tree)
         if entry and not who_shares_entry(entry, tree, trees):
             return entry
-        service = service_of(tree) if self._is_enabled else None
-        return service if service and not who_shares_service(service, tree, trees) else None
+        service = service_of(tree)
+        if not service or what_it_takes(service, self._setting) or anyone_in([service.cgroup], tree, trees):
+            return None
+        return service
 
     def _run_command(self, entry: Entry, tree: Tree, block_id: str, seconds: float) -> None:
         """It brings no answer, since a command that succeeds may have stopped nothing."""
@@ -99,13 +104,16 @@ class Supervision:
         with self._starts.owing(start) if block_id and entry.start_command else nullcontext():
             run_program(entry.stop_command, seconds)
 
-    def _stop(self, service: Service, tree: Tree, block_id: str, attempt: Attempt) -> Outcome:
+    def _stop(self, service: Service, tree: Tree, trees: Sequence[Tree], block_id: str, attempt: Attempt) -> Outcome:
         supervisor = SUPERVISORS[service.supervisor]
         state = supervisor.state(service)
-        if not state or state.main_pid != tree.root.process.pid:
+        if not state or not is_main_process(tree, state):
             raise UserError(f"it is not the main process of {service.name}")
         if not state.is_running:  # someone has asked for that already, and what the user stopped is never started
             return Outcome(attempt.id, Result.ACCEPTED)
+        cgroups = supervisor.reach(service).of_stop
+        if other := anyone_in(cgroups, tree, trees) or workload_in_its_pid_namespace(tree, trees):
+            raise UserError(f"stopping {service.name} would stop {other} too")
         start = StoredStart(
             block_id=block_id,
             workload=tree.workload.name,
@@ -122,8 +130,3 @@ class Supervision:
             if block_id and (stopped := supervisor.state(service)) and stopped.run != state.run:
                 self._starts.owe(replace(start, run=stopped.run))
         return Outcome(attempt.id, Result.ACCEPTED)
-
-
-def _others(tree: Tree, trees: Sequence[Tree]) -> list[Tree]:
-    """Not one that is on its way out, such as the run before a respawn."""
-    return [other for other in trees if other.workload.key != tree.workload.key and not other.workload.terminating]

@@ -12,7 +12,7 @@ class Service:
     supervisor: str  # its key in the registry
     name: str
     user: int | None = None  # whose supervisor it is, if not the system's
-    cgroup: str = ""  # all that stopping it would stop
+    cgroup: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,8 +24,16 @@ class ServiceState:
     setup: str  # differs once the user has disabled it
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reach:
+    """The cgroups whose processes the supervisor would end along with a service's main process."""
+
+    of_stop: frozenset[str]  # if it is asked to stop the service
+    of_exit: frozenset[str]  # if that process exits, as after a signal
+
+
 class Supervisor(Protocol):
-    """Each call but `find` may wait, for a bounded time, and raises a UserError if it fails."""
+    """Each call from `state` on may wait, for a bounded time, and raises a UserError if it fails."""
 
     @property
     def name(self) -> str:
@@ -34,8 +42,13 @@ class Supervisor(Protocol):
     def find(self, cgroup: str, parent_name: str) -> Service | None:
         """The service whose main process this may be."""
 
+    def missing_right(self, service: Service) -> str:
+        """What the agent lacks to be sure that it may stop the service. Empty if nothing."""
+
     def state(self, service: Service) -> ServiceState | None:
         """None if there is no longer such a service."""
+
+    def reach(self, service: Service) -> Reach: ...
 
     def stop(self, service: Service, grace_seconds: float) -> None: ...
 

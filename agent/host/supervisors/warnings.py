@@ -1,13 +1,22 @@
-"""Says beforehand whose supervisor would fight a block, and which setting ends that."""
+"""Finds out beforehand whose supervisor would fight a block, and whose end would be another workload's too."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 from agent.common.errors import UserError
 from agent.common.jobs import Job
+from agent.host.supervisors.reach import anyone_in, workload_in, workload_in_its_pid_namespace
 from agent.host.supervisors.registry import SUPERVISORS
-from agent.host.supervisors.supervision import entry_with_commands, service_of, who_shares_entry, who_shares_service
+from agent.host.supervisors.supervision import (
+    entry_with_commands,
+    is_main_process,
+    service_of,
+    what_it_takes,
+    who_shares_entry,
+)
 from agent.host.supervisors.supervisor import Service
 from agent.host.trees import Tree
 from agent.node.commands import command
@@ -21,17 +30,28 @@ from agent.policy.workload import Role
 # A unit can be edited, and an engine started, while the workload runs.
 LOOK_AGAIN_SECONDS = 300.0
 COMMANDS_FIX = "stopCommand and startCommand in its config entry end that"
+_ENTRIES_FIX = "give each an entry"
+_FIGHTS = "which would restart it and so fight a block"
 _OTHER_SUPERVISOR = re.compile(r"supervisord|runsv$|s6-supervise|supervise-daemon|circusd|PM2")
+
+
+class _Finding(NamedTuple):
+    note: str = ""  # follows the workload's name
+    is_tied: bool = False  # another workload ends with it, however it is stopped
+
+
+_NOTHING = _Finding()
 
 
 class Warnings:
     """On a thread of its own, since a supervisor may hang."""
 
-    def __init__(self, uses_supervisors: bool, policy: Policy) -> None:
-        self._uses_supervisors = uses_supervisors
+    def __init__(self, setting: bool | None, policy: Policy) -> None:
+        """`setting` is `--supervisors`, if that is given."""
+        self._setting = setting
         self._policy = policy
         self._trees: Sequence[Tree] = ()
-        self._foreseen: dict[str, str] = {}  # by the workload's key
+        self._found: dict[str, _Finding] = {}  # by the workload's key
         self._respawning: dict[str, str] = {}  # by block, the name of a workload that has come back during it
         self.job = Job("supervisor check", self._look)
 
@@ -50,44 +70,65 @@ class Warnings:
             if block.victim.role == Role.WHOLE
         }
 
+    def protect_if_tied(self, tree: Tree) -> Tree:
+        is_tied = self._found and self._finding(tree).is_tied
+        return replace(tree, workload=replace(tree.workload, protected=True)) if is_tied else tree
+
     def about(self, running: Sequence[Tree]) -> list[str]:
-        foreseen = [self._foreseen.get(tree.workload.key) for tree in running]
-        fix = COMMANDS_FIX if self._uses_supervisors else f"--supervisors, or {COMMANDS_FIX}"
+        foreseen = [f"{tree.workload.title} {note}" for tree in running if (note := self._finding(tree).note)]
+        fix = f"--supervisors, or {COMMANDS_FIX}" if self._setting is False else COMMANDS_FIX
         seen = [f"something restarts {name}, and so fights its block; {fix}" for name in self._respawning.values()]
-        return [*dict.fromkeys(filter(None, foreseen)), *seen]
+        return [*dict.fromkeys(foreseen), *seen]
+
+    def _finding(self, tree: Tree) -> _Finding:
+        return self._found.get(tree.workload.key, _NOTHING)
 
     def _look(self) -> float:
         trees = self._trees
-        self._foreseen = {
-            tree.workload.key: f"{tree.workload.title} {warning}"
+        self._found = {
+            tree.workload.key: finding
             for tree in trees
             if tree.workload.role == Role.WHOLE and is_evictable(tree.workload, self._policy)
-            if (warning := self._warning(tree, trees))
+            if (finding := self._examine(tree, trees)).note
         }
         return LOOK_AGAIN_SECONDS
 
-    def _warning(self, tree: Tree, trees: Sequence[Tree]) -> str:
-        if entry := entry_with_commands(tree):
-            other = who_shares_entry(entry, tree, trees)
-            return other and f"would be signalled, since its stopCommand may stop {other} too; give each an entry"
-        if service := service_of(tree):
-            return self._about_service(service, tree, trees)
-        supervisor = _other_supervisor(tree)
-        return supervisor and f"runs under {supervisor}, which would restart it and so fight a block; {COMMANDS_FIX}"
-
-    def _about_service(self, service: Service, tree: Tree, trees: Sequence[Tree]) -> str:
-        place = f"{service.supervisor} ({service.name})"
+    def _examine(self, tree: Tree, trees: Sequence[Tree]) -> _Finding:
+        service = service_of(tree)
         try:
-            state = SUPERVISORS[service.supervisor].state(service)
+            if other := workload_in_its_pid_namespace(tree, trees):
+                return _Finding(f"is never evicted, since {other} runs in its PID namespace and would end too", True)
+            finding = self._about_service(service, tree, trees) if service else _NOTHING
         except UserError as error:
-            fix = "" if self._uses_supervisors else "; --supervisors ends that, once it can be"
-            return f"runs under {place}, which may fight a block, and cannot be asked ({error}){fix}"
-        if not state or not state.restarts or state.main_pid != tree.root.process.pid:
-            return ""
-        fights = f"runs under {place}, which would restart it and so fight a block"
-        if other := who_shares_service(service, tree, trees):
-            return f"{fights}; that also holds {other}, so it is never stopped whole"
-        return "" if self._uses_supervisors else f"{fights}; --supervisors ends that"
+            if self._finding(tree).is_tied:  # a supervisor that does not answer has untied nothing
+                return self._finding(tree)
+            place = _place(service) if service else "a PID namespace of its own"
+            finding = _Finding(f"runs under {place}, which may fight a block, and cannot be asked ({error})")
+        if not finding.is_tied and (entry := entry_with_commands(tree)):
+            other = who_shares_entry(entry, tree, trees)
+            return _Finding(other and f"would be signalled, since its stopCommand may stop {other} too; {_ENTRIES_FIX}")
+        if not service and (supervisor := _other_supervisor(tree)):
+            return _Finding(f"runs under {supervisor}, {_FIGHTS}; {COMMANDS_FIX}")
+        return finding
+
+    def _about_service(self, service: Service, tree: Tree, trees: Sequence[Tree]) -> _Finding:
+        supervisor, place = SUPERVISORS[service.supervisor], _place(service)
+        state = supervisor.state(service)
+        if not state or not is_main_process(tree, state):
+            return _NOTHING
+        reach = supervisor.reach(service)
+        if other := workload_in(reach.of_exit, tree, trees):
+            return _Finding(f"is never evicted, since {place} would stop {other} with it", True)
+        other, lacking = anyone_in(reach.of_stop, tree, trees), what_it_takes(service, self._setting)
+        if other and (state.restarts or not lacking):
+            return _Finding(f"would be signalled, since a stop through {place} would reach {other} too")
+        if state.restarts and lacking:
+            return _Finding(f"runs under {place}, {_FIGHTS}; {lacking} ends that")
+        return _NOTHING
+
+
+def _place(service: Service) -> str:
+    return f"{service.supervisor} ({service.name})"
 
 
 def _keys(trees: Sequence[Tree]) -> set[str]:

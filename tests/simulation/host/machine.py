@@ -271,7 +271,8 @@ class Machine:
             "agent.node.sampler.read_stall": lambda _: Stall(0.6, 0.4, 0.3) if self.is_thrashing else None,
             "agent.host.inspection._uptime": lambda: self._time.now - BOOTED_AT,
             "agent.host.inspection.cgroup_of": self._cgroup_of,
-            "agent.host.supervisors.supervision.cgroup_of": lambda *_: "/system.slice/llmkube-watchdog.service",
+            "agent.host.supervisors.reach.cgroup_of": lambda *_: "/system.slice/llmkube-watchdog.service",
+            "agent.host.supervisors.reach.read_raw": lambda _: b"",
             "agent.host.sizes._ROLLUP": SimpleNamespace(read=self._rollup),
             "agent.host.sizes.resident_of": self._resident,
             **{

@@ -38,6 +38,7 @@ class Servers:
             app.is_stopped = False
             self._machine.start(app)
         unit = {
+            "Id": argv[-1],
             "LoadState": "loaded",
             "ActiveState": "inactive" if not run else "deactivating" if app.is_stopped else "active",
             "MainPID": run.tasks[0].pid if run else 0,
