@@ -1,0 +1,1 @@
+"""The remedies that lose no work: a victim sleeps or is paused, and is woken when its block lifts."""
