@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: run install dev tools lint test simulate mutants test-node test-gpu test-release test-publish bench lock check-lock publish
+.PHONY: run install dev tools lint test simulate mutants test-servers test-node test-gpu test-release test-publish bench lock check-lock publish
 
 run: install
 	$(BIN)/llmkube-watchdog demo
@@ -40,6 +40,11 @@ simulate: dev
 
 mutants: dev
 	$(BIN)/python -m tests.mutants
+
+# make test-servers LLAMA_SWAP=/usr/bin/llama-swap. These are not in conda-forge, so scripts stand in under `make test`.
+test-servers: tools
+	@test -x "$(LLAMA_SWAP)" || { echo "give the path of llama-swap as LLAMA_SWAP"; exit 2; }
+	LLAMA_SWAP="$(abspath $(LLAMA_SWAP))" $(BIN)/pytest tests/host/models/test_llama_swap.py -v
 
 # Needs root on Debian: it boots a real node under QEMU.
 test-node: tools

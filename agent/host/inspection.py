@@ -12,7 +12,7 @@ from agent.host.entries import Entry
 from agent.host.matching import Match, classify
 from agent.host.signals import why_unsignallable
 from agent.node.cgroups import cgroup_of
-from agent.node.commands import Argv, is_python, runtime_of, worker_runtime_of
+from agent.node.commands import Argv, is_python, runtime_of, starts_a_container, worker_runtime_of
 from agent.node.processes import UNREADABLE, Origin, argv_of, cpu_ns_of, origin_of, process_key
 from agent.policy.workload import Workload
 
@@ -22,7 +22,7 @@ class ProcessInfo:
     process: psutil.Process
     origin: Origin
     match: Match | None = None  # what it would be as the root of a tree
-    argv: Argv = ()  # only with a match, or of an inference server or its worker
+    argv: Argv = ()  # only with a match, or of an inference server, its worker or a container's client
     is_worker: bool = False  # of an inference server
     argv_hash: int = 0
     cpu_ns: int | None = field(default=None, compare=False)  # just before it was read
@@ -89,7 +89,7 @@ class Inspector:
         match = classify(argv, self._entries, self._discover)
         if not match and worker_runtime and self._discover and not self._has_owner(origin.parent):
             match = Match(Workload(key="", name=worker_runtime, runtime=worker_runtime, orphaned=True))
-        is_of_interest = match or worker_runtime or runtime_of(argv)
+        is_of_interest = match or worker_runtime or runtime_of(argv) or starts_a_container(argv)
         info = ProcessInfo(
             process,
             origin,

@@ -25,17 +25,22 @@ class LocalApi:
     address: Address
 
     def get(self, path: str) -> Any:
-        return self._request("GET", path, None, TIMEOUT_SECONDS)
+        return _parsed(path, self._request("GET", path, None, TIMEOUT_SECONDS))
 
     def post(self, path: str, body: object = None, seconds: float = TIMEOUT_SECONDS) -> Any:
-        return self._request("POST", path, None if body is None else json.dumps(body).encode(), seconds)
+        return _parsed(path, self._request("POST", path, body, seconds))
 
-    def _request(self, method: str, path: str, body: bytes | None, seconds: float) -> Any:
-        """Raises a UserError, whose message speaks of the server as "it". An empty answer is None."""
+    def order(self, path: str, body: object = None, seconds: float = TIMEOUT_SECONDS) -> None:
+        """A POST whose answer says no more than its status, and need not be JSON."""
+        self._request("POST", path, body, seconds)
+
+    def _request(self, method: str, path: str, body: object, seconds: float) -> bytes:
+        """Raises a UserError, whose message speaks of the server as "it"."""
         url = f"http://localhost{path}"
+        data = None if body is None else json.dumps(body).encode()
         try:
             status, content = request(
-                method, url, body, seconds=seconds, most_bytes=MAX_ANSWER_BYTES, address=self.address
+                method, url, data, seconds=seconds, most_bytes=MAX_ANSWER_BYTES, address=self.address
             )
         except NoAnswerError:
             raise UserError("it does not answer") from None
@@ -44,7 +49,12 @@ class LocalApi:
             raise UserError(f"it cannot be reached{where}: {error}") from None
         if status >= HTTPStatus.BAD_REQUEST:
             raise RefusedError(path, status)
-        try:
-            return json.loads(content) if content else None
-        except (ValueError, RecursionError):
-            raise UserError(f"its answer to {path} is not JSON") from None
+        return content
+
+
+def _parsed(path: str, content: bytes) -> Any:
+    """An empty answer is None."""
+    try:
+        return json.loads(content) if content else None
+    except (ValueError, RecursionError):
+        raise UserError(f"its answer to {path} is not JSON") from None

@@ -10,6 +10,8 @@ from agent.policy.workload import MAX_NAME_LENGTH, Priority, Role, Workload
 
 # A launcher picks these anew at each start, and they say nothing of what the server loads.
 _CHANGING_OPTIONS = ("--port", "--host", "--uds", "--api-key", "--api-key-file", "--log-file", "--slot-save-path")
+# An entry for one of these is consent enough, as it is for a program that the agent does not know.
+_EVICTABLE_WITH_AN_ENTRY = ("llama-swap",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,25 +37,41 @@ def classify(argv: Argv, entries: Sequence[Entry], discover: bool) -> Match | No
     near = tuple(entry for entry in _sheltering(entries, exact) if entry.nearly_matches(argv, models))
     if not exact and not near:
         return Match(_discovered(argv, runtime))
+    runtime = "" if exact and runtime in _EVICTABLE_WITH_AN_ENTRY else runtime
     return Match(_configured(exact, near, runtime, _model_digest(argv, runtime)), exact, near)
 
 
 def classify_model(
-    argv: Argv, daemon_argv: Argv, model_id: str, names: Sequence[str], entries: Sequence[Entry]
+    argv: Argv,
+    daemon_argv: Argv,
+    model_id: str,
+    names: Sequence[str],
+    entries: Sequence[Entry],
+    programs: Sequence[Match],
 ) -> Match:
-    """Of a daemon's child. An entry with `model` is compared with the daemon's command line, any other with its own."""
+    """Of a daemon's child. An entry with `model` is compared with the daemon's command line, any other with its own.
+
+    `programs` has what its processes would be without the daemon. Their entries and their runtime apply to the model.
+    """
 
     def argv_for(entry: Entry) -> Argv:
         return daemon_argv if entry.model else argv
 
-    runtime = runtime_of(daemon_argv)
-    exact = tuple(entry for entry in entries if entry.matches(argv_for(entry), names))
-    near = tuple(entry for entry in _sheltering(entries, exact) if entry.nearly_matches(argv_for(entry), names))
-    shown = (names[0] if names else option(argv, "--alias") or f"{runtime}-model")[:MAX_NAME_LENGTH]
+    def matches(entry: Entry) -> bool:
+        return entry.matches(argv_for(entry), names) or any(entry in program.exact for program in programs)
+
+    def nearly_matches(entry: Entry) -> bool:
+        return entry.nearly_matches(argv_for(entry), names) or any(entry in program.near for program in programs)
+
+    server = runtime_of(daemon_argv)
+    runtime = next(filter(None, (program.workload.runtime for program in programs)), server)
+    exact = tuple(filter(matches, entries))
+    near = tuple(filter(nearly_matches, _sheltering(entries, exact)))
+    shown = (names[0] if names else option(argv, "--alias") or f"{server}-model")[:MAX_NAME_LENGTH]
     if exact or near:
         workload = _configured(exact, near, runtime, digest(model_id))
     else:
-        workload = Workload(key="", name=shown, group="model:" + digest(runtime, model_id), runtime=runtime)
+        workload = Workload(key="", name=shown, group="model:" + digest(server, model_id), runtime=runtime)
     workload = replace(
         workload,
         role=Role.MODEL,

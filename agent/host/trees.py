@@ -53,7 +53,8 @@ class Family:
         return {
             info.key
             for pid, info in self._table.items()
-            if info.match and (info.key in known or any(self._only_runs(info, child) for child in self._children[pid]))
+            if _is_plain(info)
+            and (info.key in known or any(self._only_runs(info, child) for child in self._children[pid]))
         }
 
     def trees(self, wrappers: Collection[str], followed: Iterable[Workload]) -> list[Tree]:
@@ -111,7 +112,7 @@ class Family:
 
     def _only_runs(self, parent: ProcessInfo, child_pid: int) -> bool:
         child = self._table[child_pid]
-        return bool(child.match) and only_quotes(parent.argv, child.argv)
+        return _is_plain(child) and only_quotes(parent.argv, child.argv)
 
     def _oldest_first(self, pids: Iterable[int]) -> list[int]:
         return sorted(pids, key=lambda pid: (self._table[pid].origin.seconds_after_boot, pid))
@@ -120,6 +121,11 @@ class Family:
         pid = key.partition("@")[0]
         info = self._table.get(int(pid)) if pid.isdecimal() else None
         return info.process.pid if info and info.key == key else None
+
+
+def _is_plain(info: ProcessInfo) -> bool:
+    """A workload, and no model. A model is its daemon's child, even where that is only a wrapper."""
+    return bool(info.workload and info.workload.role != Role.MODEL)
 
 
 def _is_apart(child: Workload, parent_group: str) -> bool:

@@ -8,6 +8,7 @@ Argv = Sequence[str]
 # The program and its first argument. oMLX and vLLM may replace their command line with a title.
 _SERVERS = {
     "llamacpp": re.compile(r"(ik[-_])?llama-server( |$)|llama server?$"),
+    "llama-swap": re.compile(r"llama-swap(-linux-\w+)?( |$)"),
     "ollama": re.compile(r"ollama (serve|start)$"),
     "omlx": re.compile(r"omlx(\.cli)? serve$|omlx[-.]server( |$)"),
     "sglang": re.compile(r"sglang serve$|sglang\.launch_server( |$)"),
@@ -73,6 +74,10 @@ def is_wrapper(argv: Argv) -> bool:
     if _SHELL.fullmatch(program):
         return any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in argv[1:])
     return bool(_WRAPPER.fullmatch(program)) or command(argv)[0] in ("llmkube-watchdog", "kubectl-llmkube_watchdog")
+
+
+def starts_a_container(argv: Argv) -> bool:
+    return bool(argv) and basename(argv[0]) in ("docker", "podman", "nerdctl") and "run" in argv
 
 
 def only_quotes(parent_argv: Argv, child_argv: Argv) -> bool:

@@ -19,9 +19,7 @@ _LOCAL_ADDRESS = re.compile(r"([\d.]+)\s+/32 host LOCAL")
 
 def listening_address(pid: int) -> tuple[str, int]:
     folder = f"{psutil.PROCFS_PATH}/{pid}"
-    own = _open_files(folder)
-    found = [(address, port, inode) for address, port, inode in _listeners(folder) if f"socket:[{inode}]" in own]
-    if not found:
+    if not (found := _own_listeners(folder)):
         raise UserError("it listens on no TCP port")
     address, port, _ = listener = found[0]
     if listener in _listeners("/proc/self"):
@@ -36,10 +34,22 @@ def listening_address(pid: int) -> tuple[str, int]:
     return reachable[0], port
 
 
+def listening_ports(pid: int) -> set[int]:
+    """Empty if its sockets cannot be read."""
+    with suppress(UserError):
+        return {port for _, port, _ in _own_listeners(f"{psutil.PROCFS_PATH}/{pid}")}
+    return set()
+
+
 def has_been_called(pid: int, port: int) -> bool:
     """Whether someone has connected to the port on which this process is to listen."""
     states = {row[3] for row in _sockets(f"{psutil.PROCFS_PATH}/{pid}") if int(row[1].split(":")[1], 16) == port}
     return _LISTENING in states and len(states) > 1
+
+
+def _own_listeners(folder: str) -> list[tuple[IpAddress, int, str]]:
+    own = _open_files(folder)
+    return [(address, port, inode) for address, port, inode in _listeners(folder) if f"socket:[{inode}]" in own]
 
 
 def _open_files(folder: str) -> set[str]:

@@ -7,9 +7,11 @@ from dataclasses import replace
 from agent.common.jobs import Clock
 from agent.host.entries import Entry
 from agent.host.inspection import Inspector, ProcessInfo
-from agent.host.matching import classify_model
+from agent.host.matching import Match, classify_model
+from agent.host.models.containers import in_a_container
 from agent.host.models.daemon import Daemon
 from agent.host.models.servers import SERVERS
+from agent.host.trees import Family
 from agent.node.commands import runtime_of
 from agent.policy.workload import Role
 
@@ -53,8 +55,7 @@ class Catalog:
         for pid, info in table.items():
             if info.argv and (daemon := self._daemon(info, table, children[pid])):
                 daemons[info.key] = (info, daemon)
-                ids = {child.key: daemon.server.model_id(child.argv) for child in children[pid]}
-                daemon.refresh_if_due({key: model_id for key, model_id in ids.items() if model_id})
+                daemon.refresh_if_due(children[pid])
         self._daemons = daemons
 
     def split(self, table: Table) -> Table:
@@ -63,10 +64,13 @@ class Catalog:
             return table
         children = _children(table)
         marked = dict(table)
-        for known, daemon in self.daemons:
+        # The oldest first, since one daemon may be a model of another.
+        for known, daemon in sorted(self.daemons, key=lambda pair: pair[0].origin.seconds_after_boot):
             pid = known.process.pid
             if pid in table and table[pid].key == known.key:
-                marked |= {info.process.pid: info for info in self._mark(table[pid], daemon, children[pid], table)}
+                if daemon.server.runs_any_program:
+                    marked |= _with_containers(pid, table)
+                marked |= {info.process.pid: info for info in self._mark(marked[pid], daemon, children[pid], marked)}
         return marked
 
     def _daemon(self, info: ProcessInfo, table: Table, children: list[ProcessInfo]) -> Daemon | None:
@@ -78,7 +82,9 @@ class Catalog:
             return None
         runtime = runtime_of(info.argv)
         for server in SERVERS:
-            if server.runtime == runtime and server.is_daemon(info.argv, [child.argv for child in children]):
+            if server.runtime == runtime and server.is_daemon(
+                info.argv, [child.argv for child in children if child.argv]
+            ):
                 return Daemon(server(info.argv), info.process.pid, self._on_change, self._clock)
         return None
 
@@ -88,17 +94,36 @@ class Catalog:
         # An entry for the daemon, or for what launched it, means the whole tree, less the models with an entry.
         owner = _configured_owner(info, table)
         owners_entries = owner.match.entries if owner and owner.match else frozenset()
+        if daemon.server.runs_any_program and daemon.failure and not daemon.names and not self._has_model_entries:
+            # No name could protect a child, so each is the workload that it would be by itself.
+            yield info if owner else replace(info, match=None)
+            return
         if info.workload and not owner:
             yield info.as_workload(replace(info.workload, role=Role.DAEMON, group=""))
         for child in children:
-            if not (model_id := daemon.server.model_id(child.argv)):
+            if not (model_id := daemon.server.model_id(child)):
                 continue
             names = daemon.names.get(model_id, ())
-            match = classify_model(child.argv, info.argv, model_id, names, self._entries)
+            programs = _programs(child, table) if daemon.server.runs_any_program else []
+            argv = child.argv or [child.origin.name]
+            match = classify_model(argv, info.argv, model_id, names, self._entries, programs)
             if owner and owner.workload and not names and self._has_model_entries:
                 yield owner.as_workload(replace(owner.workload, policy_known=False))  # it may hold a protected model
             if match.entries - owners_entries or (self._discover and not owner):
-                yield self._inspector.with_match(child, match)
+                yield self._inspector.with_match(replace(child, argv=argv), match)
+
+
+def _with_containers(daemon_pid: int, table: Table) -> Table:
+    """Each server that was started in a container from below the daemon, as the child of its client."""
+    return {
+        server.process.pid: replace(server, origin=server.origin._replace(parent=client.process.pid))
+        for client in Family(table).descendants([daemon_pid])
+        if (server := in_a_container(client, table))
+    }
+
+
+def _programs(child: ProcessInfo, table: Table) -> list[Match]:
+    return [info.match for info in (child, *Family(table).descendants([child.process.pid])) if info.match]
 
 
 def _configured_owner(info: ProcessInfo, table: Table) -> ProcessInfo | None:
@@ -114,9 +139,7 @@ def _configured_owner(info: ProcessInfo, table: Table) -> ProcessInfo | None:
 
 
 def _children(table: Table) -> dict[int, list[ProcessInfo]]:
-    """Only those whose command line is known, as that of every server and worker is."""
     children = defaultdict(list)
     for info in table.values():
-        if info.argv:
-            children[info.origin.parent].append(info)
+        children[info.origin.parent].append(info)
     return children

@@ -2,10 +2,11 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 from agent.common.errors import UserError
 from agent.common.jobs import Clock, in_background
+from agent.host.inspection import ProcessInfo
 from agent.host.local_api import LocalApi
 from agent.host.models.address import listening_address
 from agent.host.models.server import ModelServer, Names
@@ -29,7 +30,7 @@ class Daemon:
         self._on_change = on_change
         self._clock = clock
         self._names: Names = {}
-        self._children: frozenset[str] = frozenset()
+        self._children: Sequence[ProcessInfo] = ()
         self._asked_at = -math.inf
         self._answered_at = -math.inf
         self._asking: threading.Thread | None = None
@@ -40,11 +41,11 @@ class Daemon:
         is_stale = self.failure and self._clock() - self._answered_at > TRUSTED_SECONDS
         return {} if is_stale else self._names
 
-    def refresh_if_due(self, models: Mapping[str, str]) -> None:
-        """`models` has each child's model id, by the child's key."""
-        has_new_child = not self._children.issuperset(models)
-        self._children = frozenset(models)
-        is_complete = not self.failure and all(model_id in self._names for model_id in models.values())
+    def refresh_if_due(self, children: Sequence[ProcessInfo]) -> None:
+        models = [child for child in children if self.server.model_id(child)]
+        has_new_child = bool({child.key for child in models} - {child.key for child in self._children})
+        self._children = models
+        is_complete = not self.failure and all(model_id in self._names for model_id in self._model_ids())
         pause = ASK_IDLE_SECONDS if not models else ASK_AGAIN_SECONDS if is_complete else RETRY_SECONDS
         if has_new_child:
             # A model that is blocked must be known for what it is at once, or another might be taken for it.
@@ -66,13 +67,16 @@ class Daemon:
     def prepare_for_kill(self, name: str, pid: int, child: Argv) -> None:
         self.server.prepare_for_kill(self._api(), name, pid, child)
 
+    def _model_ids(self) -> list[str]:
+        return [self.server.model_id(child) for child in self._children]
+
     def _api(self) -> LocalApi:
         return LocalApi(listening_address(self._pid))
 
     def _ask(self) -> None:
-        before = (self._names, self.failure)
+        before = (self._names, self._model_ids(), self.failure)
         try:
-            names = self.server.names(self._api())
+            names = self.server.names(self._api(), self._children)
             if not all(name and isinstance(name, str) for known in names.values() for name in known):
                 raise TypeError
         except UserError as error:
@@ -83,5 +87,5 @@ class Daemon:
             self._names = names
             self._answered_at = self._clock()
             self.failure = ""
-        if before != (self._names, self.failure):
+        if before != (self._names, self._model_ids(), self.failure):
             self._on_change()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from http import HTTPStatus
 
 from agent.common.errors import UserError
+from agent.host.inspection import ProcessInfo
 from agent.host.local_api import LocalApi, RefusedError
 from agent.host.models.server import Names
 from agent.node.commands import MODEL_OPTIONS, Argv, basename, option
@@ -13,6 +14,7 @@ class LlamaRouter:
     runtime = "llamacpp"
     # It would take that for an order to stop the model's next process, and so fail the next request.
     needs_unload_after_kill = False
+    runs_any_program = False
 
     def __init__(self, argv: Argv) -> None:
         self._prefix = option(argv, "--api-prefix").rstrip("/")
@@ -29,11 +31,10 @@ class LlamaRouter:
             for child in children
         )
 
-    @staticmethod
-    def model_id(child: Argv) -> str:
-        return option(child, "--alias") if option(child, "--port") else ""
+    def model_id(self, child: ProcessInfo) -> str:
+        return option(child.argv, "--alias") if option(child.argv, "--port") else ""
 
-    def names(self, api: LocalApi) -> Names:
+    def names(self, api: LocalApi, children: Sequence[ProcessInfo]) -> Names:
         # /models answers without an API key. /props does not, and nor would an unload.
         if api.get(f"{self._prefix}/props")["role"] != "router":
             raise UserError("it says that it is no router")

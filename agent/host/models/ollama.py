@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 
+from agent.host.inspection import ProcessInfo
 from agent.host.local_api import LocalApi, RefusedError
 from agent.host.models.address import has_been_called
 from agent.host.models.server import Names
@@ -18,6 +19,7 @@ _FROM = re.compile(r"^FROM (.+)$", re.MULTILINE)
 class Ollama:
     runtime = "ollama"
     needs_unload_after_kill = True  # or /api/ps goes on listing the model
+    runs_any_program = False
 
     def __init__(self, argv: Argv) -> None:
         self._weights: dict[str, str] = {}  # by the digest of a model's manifest
@@ -26,11 +28,10 @@ class Ollama:
     def is_daemon(argv: Argv, children: Sequence[Argv]) -> bool:
         return True
 
-    @staticmethod
-    def model_id(child: Argv) -> str:
-        return _blob(option(child, "--model"))
+    def model_id(self, child: ProcessInfo) -> str:
+        return _blob(option(child.argv, "--model"))
 
-    def names(self, api: LocalApi) -> Names:
+    def names(self, api: LocalApi, children: Sequence[ProcessInfo]) -> Names:
         """No answer has a PID, so a child is known by its weights. `ollama cp` gives those a second name."""
         loaded = {model["name"]: model["digest"] for model in api.get("/api/ps")["models"]}
         digests = loaded | {model["name"]: model["digest"] for model in api.get("/api/tags")["models"]}

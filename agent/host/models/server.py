@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from agent.host.inspection import ProcessInfo
 from agent.host.local_api import LocalApi
 from agent.node.commands import Argv
 
@@ -14,6 +15,7 @@ class ModelServer(Protocol):
 
     runtime: str
     needs_unload_after_kill: bool  # even if it was asked to unload that model before
+    runs_any_program: bool  # as its children, which are then workloads without it too
 
     def __init__(self, argv: Argv) -> None: ...
 
@@ -21,15 +23,14 @@ class ModelServer(Protocol):
     def is_daemon(argv: Argv, children: Sequence[Argv]) -> bool:
         """Of a process that has this runtime."""
 
-    @staticmethod
-    def model_id(child: Argv) -> str:
+    def model_id(self, child: ProcessInfo) -> str:
         """The same each time that the model is loaded. Empty if this child holds none."""
 
-    def names(self, api: LocalApi) -> Names:
-        """Of every model that it has, loaded or not."""
+    def names(self, api: LocalApi, children: Sequence[ProcessInfo]) -> Names:
+        """Of every model that it has, loaded or not. `children` are those with a model id."""
 
     def unload(self, api: LocalApi, name: str) -> None:
-        """Asks, and need not wait."""
+        """Asks. It may wait for the model to go, and need not."""
 
     def prepare_for_kill(self, api: LocalApi, name: str, pid: int, child: Argv) -> None:
         """Returns, within seconds, once the daemon would cope with the death of this child, which has just started."""

@@ -1,0 +1,86 @@
+"""llama-swap, as of v250. A child is whatever command its config gives: a server, a script or a container's client."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from urllib.parse import quote, urlsplit
+
+from agent.host.inspection import ProcessInfo
+from agent.host.local_api import LocalApi
+from agent.host.models.address import listening_ports
+from agent.host.models.server import Names
+from agent.node.commands import Argv
+from agent.node.processes import UNREADABLE, argv_of
+
+# It answers an unload only when the model has gone. The grace period decides how long that may take.
+UNLOAD_SECONDS = 600.0
+
+
+class LlamaSwap:
+    runtime = "llama-swap"
+    needs_unload_after_kill = False
+    runs_any_program = True
+
+    def __init__(self, argv: Argv) -> None:
+        self._ids: dict[str, str] = {}  # by the child's key
+
+    @staticmethod
+    def is_daemon(argv: Argv, children: Sequence[Argv]) -> bool:
+        return True
+
+    def model_id(self, child: ProcessInfo) -> str:
+        """A child's key stands in until the child has been named."""
+        # It gives each model a process group, and none to the `nvidia-smi` that it also runs.
+        is_model = child.argv or child.origin.process_group == child.process.pid
+        return self._ids.get(child.key, child.key) if is_model else ""
+
+    def names(self, api: LocalApi, children: Sequence[ProcessInfo]) -> Names:
+        running = api.get("/running")["running"]
+        # The model of a child that has outlived the question is in the answer. That of another may have been swapped.
+        self._identify([child for child in children if child.is_alive], running)
+        names: Names = {model["model"]: (model["model"],) for model in running}  # one may be `unlisted`
+        for model in api.get("/v1/models")["data"]:
+            names[model["id"]] = (model["id"], *model.get("meta", {}).get("llamaswap", {}).get("aliases", ()))
+        return names
+
+    def unload(self, api: LocalApi, name: str) -> None:
+        api.order(f"/api/models/unload/{quote(name)}", seconds=UNLOAD_SECONDS)
+
+    def prepare_for_kill(self, api: LocalApi, name: str, pid: int, child: Argv) -> None:
+        """A container outlives its client, and only the model's `cmdStop` ends it."""
+        self.unload(api, name)
+
+    def _identify(self, children: Sequence[ProcessInfo], running: Sequence[dict[str, str]]) -> None:
+        """No answer has a PID, so a child is known by its model's port, or as the only one that is left."""
+        ids = {child.key: self._ids[child.key] for child in children if child.key in self._ids}
+        left = [model for model in running if model["model"] not in ids.values()]
+        for ports_of in (_ports_listened_on, _numbers_in_command):
+            for child in children:
+                if child.key not in ids and (model := _by_port(child, ports_of, left)):
+                    ids[child.key] = model["model"]
+                    left.remove(model)
+        unknown = [child for child in children if child.key not in ids]
+        # The child of a model that is stopping may be its `cmdStop`, which must not pass for a respawn.
+        if len(unknown) == len(left) == 1 and left[0]["state"] != "stopping":
+            ids[unknown[0].key] = left[0]["model"]
+        self._ids = ids
+
+
+def _by_port(
+    child: ProcessInfo, ports_of: Callable[[ProcessInfo], set[int]], models: Sequence[dict[str, str]]
+) -> dict[str, str] | None:
+    with suppress(*UNREADABLE):
+        ports = ports_of(child)
+        fitting = [model for model in models if urlsplit(model.get("proxy", "")).port in ports]
+        return fitting[0] if len(fitting) == 1 else None
+    return None
+
+
+def _ports_listened_on(child: ProcessInfo) -> set[int]:
+    processes = [child.process, *child.process.children(recursive=True)]
+    return {port for process in processes for port in listening_ports(process.pid)}
+
+
+def _numbers_in_command(child: ProcessInfo) -> set[int]:
+    """A server that is loading may not listen yet, and a container's client never does."""
+    return set(map(int, re.findall(r"\b\d{2,5}\b", " ".join(argv_of(child.process.pid)))))
