@@ -92,7 +92,7 @@ class Agent:
         self.backend, sizer, self.processes = self._on_host() if is_host else self._in_cluster(cgroups)
         self._reporters.append(self._keeper.report)
         self._jobs.append(self._keeper.job)
-        host = host or HostMemory(settings.proc_root)
+        host = host or HostMemory(settings.proc_root, settings.sys_root)
         self._gpus = self._watch_gpus()
         self._backstop = Backstop(self._policy, self.processes, cgroups, settings.state_dir, self._clock)
         self._reporters.insert(0, self._backstop.report)

@@ -9,6 +9,7 @@ import psutil
 
 from agent.common.quantity import KIB
 from agent.node.files import ReadError, Table, mapped_file_bytes, read
+from agent.node.zram import Zram
 from agent.policy.snapshot import HOST, Limit
 
 # Every use of memory that the kernel accounts for. A GPU driver's share of unified memory is in none of them, but for
@@ -25,7 +26,7 @@ _MEMINFO = Table(
 _ARCSTATS = Table("size c_min", separator=r" +\d+ +")
 _NO_ARC = {"size": 0, "c_min": 0}
 # lxcfs rewrites most of meminfo for its guest, and passes these lines through from the host.
-_HOSTS_LINES = "KernelStack PageTables SecPageTables Percpu VmallocUsed GPUReclaim Hugetlb HugePages_Total"
+_HOSTS_LINES = "KernelStack PageTables SecPageTables Percpu VmallocUsed GPUReclaim Zswap Hugetlb HugePages_Total"
 
 
 def is_lxc_guest(proc_root: str) -> bool:
@@ -37,10 +38,11 @@ def is_lxc_guest(proc_root: str) -> bool:
 
 
 class HostMemory:
-    def __init__(self, proc_root: str) -> None:
+    def __init__(self, proc_root: str, sys_root: str = "/sys") -> None:
         self._meminfo = f"{proc_root}/meminfo"
         self._arcstats = f"{proc_root}/spl/kstat/zfs/arcstats"
         self._zoneinfo = f"{proc_root}/zoneinfo"
+        self._zram = Zram(proc_root, sys_root)
         self._had_hugepages = False
         self._is_guest = is_lxc_guest(proc_root)
 
@@ -68,10 +70,11 @@ class HostMemory:
         self._had_hugepages = has_hugepages
         kib = _MEMINFO.parse(content, self._meminfo)
         arc = _ARCSTATS.read(self._arcstats) or _NO_ARC
+        zram, swap_in_zram = self._zram.read(kib["SwapTotal"])
         # Figures that exceed the total are a host's too, even where the mount that causes that cannot be seen.
         if self._is_guest or _hugepages_bytes(kib) + arc["size"] > kib["MemTotal"] * KIB:
             kib |= dict.fromkeys(_HOSTS_LINES.split(), 0)
-            arc = _NO_ARC
+            arc, zram, swap_in_zram = _NO_ARC, 0, 0
         total = kib["MemTotal"] * KIB - _hugepages_bytes(kib)
         if total <= 0:
             raise ReadError(f"{self._meminfo} shows no usable memory")
@@ -79,10 +82,21 @@ class HostMemory:
         available = min(total, (kib["MemAvailable"] + kib["GPUReclaim"]) * KIB + max(0, arc["size"] - arc["c_min"]))
         cache = kib["Active(file)"] + kib["Inactive(file)"]
         mapped = mapped_file_bytes(cache=cache, mapped=kib["Mapped"], shared=kib["Shmem"], locked=kib["Unevictable"])
-        explained = sum(kib[key] for key in _EXPLAINED.split()) * KIB + arc["size"]
+        explained = sum(kib[key] for key in _EXPLAINED.split()) * KIB + arc["size"] + zram
         unexplained = max(0, min(total - explained, total - available)) if kib["AnonPages"] else 0
         swapped = max(0, kib["SwapTotal"] - kib["SwapFree"] - kib["SwapCached"])  # the last are in memory as well
-        return Limit(HOST, total, available, mapped * KIB, swapped_bytes=swapped * KIB), unexplained
+        host = Limit(
+            HOST,
+            total,
+            available,
+            mapped * KIB,
+            swapped_bytes=swapped * KIB,
+            zram_bytes=swap_in_zram,
+            zswap_bytes=kib["Zswap"] * KIB,
+            shared_bytes=kib["Shmem"] * KIB,
+            cache_bytes=max(0, kib["MemAvailable"] - kib["MemFree"]) * KIB,
+        )
+        return host, unexplained
 
 
 def _hugepages_bytes(kib: dict[str, int]) -> int:

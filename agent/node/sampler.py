@@ -103,10 +103,10 @@ class Sampler:
             for name in self._histories.keys() - {limit.name for limit in memory.limits}:  # containers come and go
                 del self._histories[name]
             self._gpus.catch_up(workloads, memory)
-            workloads, gpus = self._gpus.attribute(workloads)
+            workloads, gpus = self._gpus.attribute(workloads, memory.host.shared_bytes)
             memory = with_gpu_limits(replace(memory, gpus=gpus), self._policy)
-        if any(limit.swapped_bytes for limit in memory.limits):
-            workloads = tuple(with_swap(workload, self._proc_root, self._cgroups) for workload in workloads)
+        if memory.host.swapped_bytes:
+            workloads = with_swap(workloads, memory.host, self._proc_root, self._cgroups)
         outsiders_bytes = sum(gpu.outsiders_host_bytes for gpu in memory.gpus)
         workloads = credit_device_memory(workloads, memory.unexplained_bytes - parked, outsiders_bytes)
         sized = [replace(coming[workload.key], claimant=workload) for workload in workloads if workload.key in coming]

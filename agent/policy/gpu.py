@@ -20,6 +20,7 @@ class Gpu:
     is_unified: bool = False  # its memory is the host's
     total_bytes: int | None = None  # None for unified memory, and where the driver does not say
     free_bytes: int | None = None
+    carve_out_free_bytes: int = 0  # of an APU's "VRAM", which the firmware keeps out of the host's total
     fill_bytes_per_second: float = 0.0
     failure: str = ""  # why it is unknown who holds what there
     is_pending: bool = False  # that is only until a reading that has just been asked for comes in

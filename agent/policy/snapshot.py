@@ -40,7 +40,12 @@ class Limit:
     available_bytes: int
     mapped_bytes: int = 0  # mapped files: in use, though they count as available
     fill_bytes_per_second: float = 0.0
-    swapped_bytes: int = 0  # known only for the host
+    # The rest are known only for the host.
+    swapped_bytes: int = 0
+    zram_bytes: int = 0  # the memory that swap takes there, compressed
+    zswap_bytes: int = 0
+    shared_bytes: int = 0  # shmem: files in memory, and the buffers of Intel's i915
+    cache_bytes: int = 0  # the part of what is available that the kernel has yet to free
 
     @property
     def is_gpu(self) -> bool:
@@ -72,6 +77,11 @@ class Memory:
     failure: str = ""
     unreadable: tuple[UnreadableLimit, ...] = ()  # unknown by themselves, while the others are watched
     gpus: tuple[Gpu, ...] = ()  # whether they are limits or not
+
+    @property
+    def host(self) -> Limit:
+        """All zeros in an unknown reading."""
+        return next((limit for limit in self.limits if limit.name == HOST), None) or Limit(HOST, 0, 0)
 
 
 @dataclass(frozen=True, slots=True)

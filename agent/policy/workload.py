@@ -39,6 +39,7 @@ class Size:
     device_bytes: int = 0  # host memory that a device holds for it, outside its cgroup
     gpu_bytes: tuple[tuple[int, int], ...] = ()  # each GPU's index, and what it holds there
     swapped_bytes: int = 0  # it shows who is the cause, and a stop frees only swap by it
+    compressed_bytes: int = 0  # the memory that its swapped pages take in zram or zswap, beside `resident_bytes`
 
 
 class Growth(NamedTuple):
@@ -87,7 +88,7 @@ class Workload:
 
     @property
     def resident_bytes(self) -> int:
-        return self.size.resident_bytes + self.size.device_bytes if self.size else 0
+        return self.size.resident_bytes + self.size.device_bytes + self.size.compressed_bytes if self.size else 0
 
     @property
     def own_sizes(self) -> tuple[int, int]:

@@ -50,12 +50,16 @@ class Nvidia:
         write(self._file, "".join(f"{line}\n" for line in (*lines, *self._faults)))
 
 
-def pci_device(kernel, address, vendor, driver, vram_gib=None, used_gib=0):
+def pci_device(kernel, address, vendor, driver, vram_gib=None, used_gib=0, is_apu=False):
     folder = kernel.sys / "bus/pci/devices" / address
     write(folder / "class", "0x030000\n")
     write(folder / "vendor", f"{vendor}\n")
     if driver and not (folder / "driver").is_symlink():
         (folder / "driver").symlink_to(f"../../../bus/pci/drivers/{driver}")
+    if driver == "amdgpu":
+        write(folder / "hwmon/hwmon3/in0_label", "vddgfx\n")
+    if is_apu:
+        write(folder / "hwmon/hwmon3/in1_label", "vddnb\n")
     if vram_gib:
         write(folder / "mem_info_vram_used", f"{int(used_gib * GIB)}\n")
         write(folder / "mem_info_vram_total", f"{int(vram_gib * GIB)}\n")

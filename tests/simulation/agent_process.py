@@ -60,7 +60,7 @@ class AgentProcess:
                 "agent.common.jobs.threading": threads,
                 "agent.common.jobs._Wakeup": threads.Event,
                 **dict.fromkeys(LOGS, log),
-                **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda _: self._kernel),
+                **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda *_: self._kernel),
                 "agent.common.jobs.random": random,
                 "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
                 "agent.wiring.Wakeups": lambda *_: SimpleNamespace(job=Job("kernel wake-ups", lambda: WHEN_WOKEN)),

@@ -7,18 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from agent.common.jobs import Clock
-from agent.common.quantity import GIB, MIB
-from agent.node.files import ReadError, read_number
+from agent.common.quantity import KIB, MIB
+from agent.node.files import ReadError, Table, read_number
 from agent.node.gpu.fdinfo import DrmFile, drm_descriptors, read_drm_file
-from agent.node.gpu.pci import adapters
-from agent.node.gpu.source import Card, GpuClient, Holding
+from agent.node.gpu.pci import adapters, is_amd_apu
+from agent.node.gpu.source import Card, GpuClient, Holding, maybe_gpu_bytes
 from agent.node.processes import UNREADABLE, ProcessTable
 from agent.policy.gpu import Gpu
-from agent.policy.snapshot import HOST, Memory
+from agent.policy.snapshot import Memory
 
 _VENDORS = {"amdgpu": "amd", "i915": "intel", "xe": "intel"}
-# An APU has a little "VRAM" set aside from the host's memory. It is always full, and models live in GTT.
-CARVE_OUT_BYTES = 2 * GIB
+_STATUS = Table("RssShmem")
 # Where sysfs lists no GPU, as in some containers, this much memory that nothing explains is reason to look for one.
 SUSPICIOUS_SHARE = 0.1
 # Every process is searched again when this much more is held by no known client: an old one may have opened the GPU.
@@ -42,6 +41,7 @@ class DrmSource:
         self._clock = clock
         self._table = ProcessTable(self._inspect)
         self._devices: dict[str, str] = {}  # the vendor, by PCI address
+        self._is_apu: dict[str, bool] = {}
         self._listed_at = self._searched_at = -math.inf
         self._unclaimed_bytes = 0
 
@@ -49,11 +49,11 @@ class DrmSource:
         now = self._clock()
         if now - self._listed_at >= ADAPTER_SECONDS:
             self._listed_at = now
+            self._is_apu.clear()
             found = adapters(self._sys_root)
             self._devices |= {adapter.address: adapter.vendor for adapter in found if adapter.driver in _VENDORS}
         memory = self._memory()
-        host_bytes = sum(limit.total_bytes for limit in memory.limits if limit.name == HOST)
-        if not self._devices and memory.unexplained_bytes <= SUSPICIOUS_SHARE * host_bytes:
+        if not self._devices and memory.unexplained_bytes <= SUSPICIOUS_SHARE * memory.host.total_bytes:
             return []
         self._table.refresh(now)
         cards = self._cards()
@@ -82,16 +82,22 @@ class DrmSource:
         cards = []
         for address in sorted(self._devices):
             gpu = self._gpu(address)
-            if gpu.total_bytes is None and not gpu.failure:
-                # Intel's cards have no totals in sysfs, so only their use shows whether they have memory of their own.
-                has_vram = sum(file.vram_bytes for _, file in files[address]) > CARVE_OUT_BYTES
-                gpu = replace(gpu, is_unified=gpu.is_unified or not has_vram)
-            holdings = [
-                Holding(client, file.vram_bytes + (file.host_bytes if gpu.is_unified else 0), file.host_bytes)
-                for client, file in files[address]
-            ]
-            cards.append(Card(gpu, tuple(holdings), hidden))
+            if gpu.total_bytes is None and not (gpu.failure or gpu.is_unified):
+                # With no totals in sysfs, as for Intel, only a client's file shows whether it has memory of its own.
+                gpu = replace(gpu, is_unified=not any(file.lists_vram for _, file in files[address]))
+            cards.append(Card(gpu, tuple(self._holding(gpu, *opened) for opened in files[address]), hidden))
         return cards
+
+    def _holding(self, gpu: Gpu, client: GpuClient, file: DrmFile) -> Holding:
+        gpu_bytes = file.vram_bytes + (file.host_bytes if gpu.is_unified else 0)
+        if file.driver != "i915":
+            return Holding(client, gpu_bytes, file.host_bytes)
+        # A buffer that is mapped in i915's old way is in the process's RSS already.
+        in_rss = 0
+        with suppress(ReadError):
+            status = None if client.pod else _STATUS.read(f"{self._proc_root}/{client.pid}/status")
+            in_rss = status["RssShmem"] * KIB if status else 0
+        return Holding(client, gpu_bytes, max(0, file.host_bytes - in_rss), is_shmem=True)
 
     def _open_files(self) -> dict[str, list[tuple[GpuClient, DrmFile]]]:
         """By device. A client that is open twice, or shared by a fork, counts once, for the lowest PID."""
@@ -111,18 +117,23 @@ class DrmSource:
         folder = f"{self._sys_root}/bus/pci/devices/{address}"
         try:
             total = read_number(f"{folder}/mem_info_vram_total")
-            if total is None or total <= CARVE_OUT_BYTES:
-                return replace(gpu, is_unified=total is not None)
+            if not total:
+                return replace(gpu, is_unified=total == 0)  # an MI300A has no VRAM at all
             used = read_number(f"{folder}/mem_info_vram_used")
         except ReadError as error:
             return replace(gpu, failure=str(error))
         if used is None:
             return replace(gpu, failure="it has gone from sysfs")
+        if address not in self._is_apu:
+            self._is_apu[address] = is_amd_apu(folder)
+        if self._is_apu[address]:
+            return replace(gpu, is_unified=True, carve_out_free_bytes=max(0, total - used))
         return replace(gpu, total_bytes=total, free_bytes=max(0, total - used))
 
 
 def _unclaimed_bytes(cards: list[Card], memory: Memory) -> int:
-    unclaimed = max(0, memory.unexplained_bytes - sum(held.host_bytes for card in cards for held in card.holdings))
+    claimed = sum(held.host_bytes for card in cards for held in card.holdings)
+    unclaimed = max(0, maybe_gpu_bytes(memory, cards) - claimed)
     for card in cards:
         unclaimed += max(0, card.gpu.used_bytes - sum(held.gpu_bytes for held in card.holdings))
     return unclaimed

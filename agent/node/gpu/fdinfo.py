@@ -20,6 +20,7 @@ class DrmFile(NamedTuple):
     client_id: str
     vram_bytes: int
     host_bytes: int
+    lists_vram: bool  # even with none held
 
 
 def drm_descriptors(process_folder: str) -> list[str]:
@@ -46,6 +47,7 @@ def read_drm_file(path: str) -> DrmFile | None:
         region = _REGION.fullmatch(key)
         if region and value.isdecimal() and unit in _UNITS and (region[1] == "resident" or region[2] not in regions):
             regions[region[2]] = int(value) * _UNITS[unit]
-    vram = sum(size for name, size in regions.items() if name.startswith(("vram", "local")))
+    vram = [size for name, size in regions.items() if name.startswith(("vram", "local"))]
     driver = values.get("driver", "")
-    return DrmFile(driver, values.get("pdev", driver), values.get("client-id", ""), vram, sum(regions.values()) - vram)
+    device, client_id = values.get("pdev", driver), values.get("client-id", "")
+    return DrmFile(driver, device, client_id, sum(vram), sum(regions.values()) - sum(vram), bool(vram))

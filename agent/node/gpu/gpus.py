@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agent.common.jobs import Job
-from agent.node.gpu.source import Card, GpuClient, Holding
+from agent.node.gpu.source import Card, GpuClient, Holding, maybe_gpu_bytes
 from agent.node.gpu.watch import GpuWatch
 from agent.policy.gpu import Gpu, Outsider
-from agent.policy.snapshot import HOST, Memory
+from agent.policy.snapshot import Memory
 from agent.policy.workload import Workload
 
 # The longest that a decision waits for a healthy driver. After that its GPUs are unknown.
 REFRESH_SECONDS = 0.05
-# Of the host. Unified memory has no figure of its own to poll, but it shows in what the host cannot explain.
+# Of the host. Unified memory has no figure of its own to poll, but it shows in the host's figures.
 MOVED_SHARE = 0.01
 NAMED_OUTSIDERS = 3
 
@@ -22,7 +22,7 @@ class Gpus:
     def __init__(self, watches: Sequence[GpuWatch]) -> None:
         self._watches = watches
         self._holders: set[str] = set()  # the workloads that held GPU memory in the last sample
-        self._unexplained_bytes: int | None = None  # when unified memory was last read for its sake
+        self._maybe_gpu_bytes: int | None = None  # when unified memory was last read for its sake
 
     @property
     def jobs(self) -> list[Job]:
@@ -41,18 +41,22 @@ class Gpus:
     def catch_up(self, workloads: tuple[Workload, ...], memory: Memory) -> None:
         """A reading from before a victim went would cost a second one, and one from before a load the wrong one."""
         has_one_gone = not self._holders <= {workload.key for workload in workloads}
-        host_bytes = sum(limit.total_bytes for limit in memory.limits if limit.name == HOST)
-        before = self._unexplained_bytes
-        has_moved = before is not None and abs(memory.unexplained_bytes - before) > MOVED_SHARE * host_bytes
+        before, now = self._maybe_gpu_bytes, maybe_gpu_bytes(memory, self._cards())
+        has_moved = before is not None and abs(now - before) > MOVED_SHARE * memory.host.total_bytes
         if has_moved or before is None:
-            self._unexplained_bytes = memory.unexplained_bytes
+            self._maybe_gpu_bytes = now
         for watch in self._watches:
             gpus = [card.gpu for card in watch.cards()]
             if (gpus and has_one_gone) or (has_moved and any(gpu.is_unified for gpu in gpus)):
                 watch.refresh(REFRESH_SECONDS)
 
-    def attribute(self, workloads: tuple[Workload, ...]) -> tuple[tuple[Workload, ...], tuple[Gpu, ...]]:
-        """The workloads with what they hold, and the GPUs with who else holds theirs. All from one reading."""
+    def attribute(
+        self, workloads: tuple[Workload, ...], shared_bytes: int
+    ) -> tuple[tuple[Workload, ...], tuple[Gpu, ...]]:
+        """The workloads with what they hold, and the GPUs with who else holds theirs. All from one reading.
+
+        `shared_bytes` is the host's shmem. Buffers that are said to be shmem and exceed it count as a device's memory.
+        """
         if not (cards := self._cards()):
             return workloads, ()
         owners = {key: workload.key for workload in workloads for key in (workload.key, *workload.member_keys)}
@@ -61,7 +65,9 @@ class Gpus:
             return owners.get(client.key) or owners.get(client.pod)
 
         held: dict[str, dict[int, int]] = defaultdict(dict)
-        host_bytes = Counter[str]()
+        host_bytes, in_shmem = Counter[str](), Counter[str]()
+        said_bytes = sum(holding.host_bytes for card in cards for holding in card.holdings if holding.is_shmem)
+        shmem_share = min(1.0, shared_bytes / max(1, said_bytes))
         gpus = []
         for card in cards:
             if any(map(owner_of, card.hidden)):
@@ -69,11 +75,13 @@ class Gpus:
                 card = Card(replace(card.gpu, failure=failure, lacks_access=True))
             index, unmanaged = card.gpu.index, []
             for holding in card.holdings:
+                shmem = int(shmem_share * holding.host_bytes) if holding.is_shmem else 0
                 if owner := owner_of(holding.client):
                     held[owner][index] = held[owner].get(index, 0) + holding.gpu_bytes
-                    host_bytes[owner] += holding.host_bytes
+                    host_bytes[owner] += holding.host_bytes - shmem
+                    in_shmem[owner] += shmem
                 else:
-                    unmanaged.append(holding)
+                    unmanaged.append(replace(holding, host_bytes=holding.host_bytes - shmem))
             gpus.append(_with_outsiders(card, unmanaged))
         self._holders = set(held)
 
@@ -81,9 +89,12 @@ class Gpus:
             if not workload.size or workload.key not in held:
                 return workload
             amounts = tuple(sorted(held[workload.key].items()))
-            return replace(
-                workload, size=replace(workload.size, gpu_bytes=amounts, device_bytes=host_bytes[workload.key])
+            # A pod's size is its cgroup's, which has been charged for its shmem.
+            resident = workload.size.resident_bytes + (0 if workload.namespace else in_shmem[workload.key])
+            size = replace(
+                workload.size, resident_bytes=resident, gpu_bytes=amounts, device_bytes=host_bytes[workload.key]
             )
+            return replace(workload, size=size)
 
         return tuple(map(measured, workloads)), tuple(gpus)
 

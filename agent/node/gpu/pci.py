@@ -1,5 +1,6 @@
 """The display and compute adapters on the PCI bus, which anyone may list."""
 
+import glob
 import os
 from contextlib import suppress
 from typing import NamedTuple
@@ -29,3 +30,11 @@ def adapters(sys_root: str) -> list[Adapter]:
                     driver = os.path.basename(os.readlink(link)) if os.path.islink(link) else ""
                     found.append(Adapter(address, vendor, driver))
     return found
+
+
+def is_amd_apu(device_folder: str) -> bool:
+    """amdgpu gives an APU, and no card, a sensor for the northbridge's voltage. Reading its label wakes no device."""
+    with suppress(ReadError):
+        labels = glob.glob(f"{glob.escape(device_folder)}/hwmon/hwmon*/in1_label")
+        return any(read(label) == b"vddnb\n" for label in labels)
+    return False

@@ -9,6 +9,7 @@ from agent.node.cgroups import pod_uid
 from agent.node.files import read
 from agent.node.processes import origin_of, process_key
 from agent.policy.gpu import Gpu
+from agent.policy.snapshot import Memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class Holding:
     client: GpuClient
     gpu_bytes: int
     host_bytes: int = 0  # what it holds of the host's memory through this GPU. On unified memory the two overlap
+    is_shmem: bool = False  # those bytes are shared memory, which meminfo explains and a cgroup is charged for
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,12 @@ class Card:
     gpu: Gpu  # its index is set anew when every source's cards are put together
     holdings: tuple[Holding, ...] = ()
     hidden: tuple[GpuClient, ...] = ()  # processes that may use it, and that the agent may not look into
+
+
+def maybe_gpu_bytes(memory: Memory, cards: list[Card]) -> int:
+    """The part of the host's memory in which these GPUs' buffers would show."""
+    has_intel = any(card.gpu.vendor == "intel" for card in cards)
+    return memory.unexplained_bytes + (memory.host.shared_bytes if has_intel else 0)
 
 
 class GpuSource(Protocol):

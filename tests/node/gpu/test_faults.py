@@ -141,7 +141,7 @@ def test_a_gpu_with_no_library_is_unknown_and_doctor_names_the_charts_value(node
 
 @needs_root
 def test_files_that_the_agent_may_not_read_make_an_amd_gpu_unknown(host):
-    pci_device(host.kernel, "0000:c5:00.0", "0x1002", "amdgpu", vram_gib=0.5)
+    pci_device(host.kernel, "0000:c5:00.0", "0x1002", "amdgpu", vram_gib=0.5, is_apu=True)
     host.workload("prod", "--foreign")
     assert [finding["verdict"] for finding in findings(*host.flags)] == ["ok"]
     without = ("setpriv", "--bounding-set=-all", "--inh-caps=-all", COMMAND)

@@ -29,7 +29,8 @@ def hold(request, host, nvidia):
         nvidia.cards(UNIFIED)
         return nvidia.hold
     is_amd = driver == "amdgpu"
-    pci_device(host.kernel, ADDRESS, "0x1002" if is_amd else "0x8086", driver, vram_gib=0.5 * is_amd, used_gib=0.49)
+    carve_out = {"vram_gib": 4, "used_gib": 3.99, "is_apu": True} if is_amd else {}
+    pci_device(host.kernel, ADDRESS, "0x1002" if is_amd else "0x8086", driver, **carve_out)
 
     def hold(process, gib):
         for descriptor in (7, 8):  # one client, open twice
