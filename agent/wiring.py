@@ -25,6 +25,7 @@ from agent.node.gpu.gpus import Gpus
 from agent.node.gpu.sources import gpu_sources
 from agent.node.gpu.watch import GpuWatch
 from agent.node.host_memory import HostMemory
+from agent.node.numa.watch import NumaWatch
 from agent.node.pod_sizes import PodSizes
 from agent.node.processes import use_proc_root
 from agent.node.sampler import Sampler, Sizer
@@ -98,8 +99,26 @@ class Agent:
         self._reporters.insert(0, self._backstop.report)
         self._jobs += self._backstop.jobs
         self._keep(self._backstop.adjuster.file)
+        numa = NumaWatch(
+            sys_root=settings.sys_root,
+            proc_root=settings.proc_root,
+            cgroups=cgroups,
+            processes=self.processes,
+            interval=settings.memory_watchdog_interval,
+            on_change=self._step_now,
+            clock=self._clock,
+        )
+        self._jobs += numa.jobs
         self._sampler = Sampler(
-            host, settings.proc_root, cgroups, self._gpus, sizer, self._backstop.killed_among, self._policy, self._clock
+            host,
+            settings.proc_root,
+            cgroups,
+            self._gpus,
+            numa,
+            sizer,
+            self._backstop.killed_among,
+            self._policy,
+            self._clock,
         )
         self._evictor = Evictor(
             self.backend,
@@ -232,7 +251,7 @@ class Agent:
                 settings.memory_watchdog_interval,
                 # A pod's new process is known by its cgroup.
                 on_new_client=backend.rescan if backend else lambda: None,
-                on_change=lambda: self._watchdog.step_now() if self._watchdog else None,
+                on_change=self._step_now,
                 clock=self._clock,
             )
             for source in sources
@@ -242,6 +261,10 @@ class Agent:
     def _await_gpus(self, seconds: float) -> None:
         self._sampler.poll()  # memory that nothing explains is one sign of a GPU
         self._gpus.await_first_reading(seconds)
+
+    def _step_now(self) -> None:
+        if self._watchdog:
+            self._watchdog.step_now()
 
     def _nudge(self) -> None:
         if self._watchdog:

@@ -14,6 +14,7 @@ from agent.node.fill import FillHistory
 from agent.node.glance import Glance
 from agent.node.gpu.gpus import Gpus
 from agent.node.host_memory import HostMemory, is_lxc_guest
+from agent.node.numa.watch import NumaWatch
 from agent.node.shared_cgroups import SharedCgroups
 from agent.node.shared_files import largest_shared_files
 from agent.node.stall import read_stall
@@ -45,6 +46,7 @@ class Sampler:
         proc_root: str,
         cgroups: Cgroups,
         gpus: Gpus,
+        numa: NumaWatch,
         sizer: Sizer,
         killed_among: Callable[[Iterable[Workload]], tuple[Workload, ...]],
         policy: Policy,
@@ -61,6 +63,7 @@ class Sampler:
         self._unmanaged = UnmanagedSizes(cgroups, clock)
         self._claims = OpenClaims()
         self._gpus = gpus
+        self._numa = numa
         self._sizer = sizer
         self._killed_among = killed_among
         self._policy = policy
@@ -84,9 +87,10 @@ class Sampler:
         else:
             now = self._clock()
             shared, unreadable = self._shared.read(host.total_bytes)
-            limits = tuple(self._with_rate(limit, now) for limit in (host, ceiling, *shared) if limit)
+            limits = tuple(limit for limit in (host, ceiling, *shared) if limit)
             stall = read_stall(self._stall_path)
-            self._polled = Memory(limits, unexplained, stall, unreadable=tuple(unreadable))
+            memory = self._numa.add_limits(Memory(limits, unexplained, stall, unreadable=tuple(unreadable)))
+            self._polled = replace(memory, limits=tuple(self._with_rate(limit, now) for limit in memory.limits))
         return self._polled
 
     def sample(self, inventory: Inventory, ledger: Ledger) -> Snapshot:
@@ -96,6 +100,7 @@ class Sampler:
         unmanaged = self._unmanaged.largest(inventory.unmanaged)
         # A blocked workload still counts as sharing its cgroup, since it is there that it has to fit again.
         self._shared.find((*workloads, *(block.victim for block in ledger.blocks)))
+        workloads = self._numa.place(workloads, (block.victim for block in ledger.blocks))
         # Memory comes last: a victim that is gone must never be paired with a reading from before it went.
         memory = self.poll()
         parked = self._host.parked_bytes()

@@ -145,8 +145,9 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
         return Wait.GPU_LIMIT
     # The eviction itself brought Normal back, so ask what the workload's return would do.
     limits = limits_of(block.victim, watched_limits(snapshot.memory, policy))
-    # A claim can evict for a GPU that has no thresholds.
+    # A claim can evict for a GPU that has no thresholds, and a NUMA node is watched only while someone is bound to it.
     limits += [card for card in all_limits(snapshot.memory) if card.is_gpu and card.name == block.limit]
+    limits += limits_of(block.victim, snapshot.memory.unwatched)
     left = {limit: limit.available_bytes - held_bytes(block.victim, limit.name) for limit in limits}
     if any(available < 0 for available in left.values()):
         return Wait.ROOM

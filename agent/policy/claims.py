@@ -13,7 +13,7 @@ from agent.policy.level import shortfall_bytes, watched_limits
 from agent.policy.plan import plan_the_rest
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import Claim, ClaimStage, Limit, Memory, Snapshot, gpu_limit_name
-from agent.policy.usage import gpu_as_limit, held_bytes
+from agent.policy.usage import can_avoid, gpu_as_limit, held_bytes
 from agent.policy.workload import Size
 
 CLAIM_SECONDS = 600.0
@@ -82,7 +82,7 @@ def _untaken(claim: Claim, memory: Memory, policy: Policy) -> Iterator[tuple[Lim
     own_bytes = claimant.size.resident_bytes if claimant.expected_gpu_bytes else claimant.resident_bytes
     grown = replace(claimant, size=Size(max(0, claimant.expected_bytes - own_bytes), device_bytes=unified_bytes))
     for limit in watched_limits(memory, policy):
-        if not limit.is_gpu and (untaken := held_bytes(grown, limit.name)):
+        if not (limit.is_gpu or can_avoid(claimant, limit.name)) and (untaken := held_bytes(grown, limit.name)):
             yield limit, untaken
     for gpu, untaken in on_gpus.items():
         if untaken and (card := gpu_as_limit(gpu)):

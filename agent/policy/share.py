@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agent.policy.snapshot import HOST, Limit, Snapshot
-from agent.policy.usage import held_bytes, taken_bytes
+from agent.policy.usage import held_bytes, mapped_bytes, taken_bytes
 from agent.policy.workload import Workload
 
 
@@ -25,7 +25,7 @@ def share_of(limit: Limit, snapshot: Snapshot, claimant: Workload | None = None,
     for workload in workloads.values():
         if workload.size and (held := held_bytes(workload, limit.name)):
             managed += held
-            mapped += workload.size.mapped_bytes
+            mapped += mapped_bytes(workload, limit.name)
             swapped += taken_bytes(workload, limit.name) - held
     # The kernel's figures give only a lower bound of the mapped pages, and so do the workloads' own.
     in_use = limit.total_bytes - limit.available_bytes + max(limit.mapped_bytes, mapped)

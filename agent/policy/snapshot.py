@@ -16,6 +16,7 @@ class LimitKind(StrEnum):
     HOST = "host"
     PODS = "pods"  # the ceiling of the pods' cgroup
     CGROUP = "cgroup"  # on a host, one that several workloads share
+    NUMA = "numa"  # the NUMA nodes to which a workload is bound, as in `numa:0,1`
     GPU = "gpu"  # a discrete one, by its index
 
 
@@ -77,6 +78,7 @@ class Memory:
     failure: str = ""
     unreadable: tuple[UnreadableLimit, ...] = ()  # unknown by themselves, while the others are watched
     gpus: tuple[Gpu, ...] = ()  # whether they are limits or not
+    unwatched: tuple[Limit, ...] = ()  # they have no level, though a blocked workload has to fit there
 
     @property
     def host(self) -> Limit:

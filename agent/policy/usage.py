@@ -22,16 +22,31 @@ def held_bytes(workload: Workload, limit_name: str) -> int:
         case LimitKind.CGROUP:
             is_inside = limit_name.partition(":")[2] in enclosing_cgroups(workload.cgroup)
             return workload.size.resident_bytes if is_inside else 0
+        case LimitKind.NUMA:
+            share = sum(each.own_share for each in workload.numa if each.limit == limit_name)
+            own_bytes = workload.size.resident_bytes - workload.size.mapped_bytes
+            return int(share * own_bytes) + mapped_bytes(workload, limit_name)
         case LimitKind.GPU:
             return sum(size for index, size in workload.size.gpu_bytes if gpu_limit_name(index) == limit_name)
 
 
+def mapped_bytes(workload: Workload, limit_name: str) -> int:
+    """Its mapped files, if it holds anything under that limit."""
+    if not workload.size or kind_of(limit_name) == LimitKind.GPU:
+        return 0
+    shares = [each.mapped_share for each in workload.numa if each.limit == limit_name]
+    return int(workload.size.mapped_bytes * (sum(shares) if kind_of(limit_name) == LimitKind.NUMA else 1))
+
+
+def can_avoid(workload: Workload, limit_name: str) -> bool:
+    """A workload that is not bound to a full NUMA node takes its memory from another."""
+    is_bound = any(each.is_bound and each.limit == limit_name for each in workload.numa)
+    return kind_of(limit_name) == LimitKind.NUMA and not is_bound
+
+
 def freed_bytes(workload: Workload, limit_name: str) -> int:
     """What stopping it would make available there. Its mapped files count as available already."""
-    held = held_bytes(workload, limit_name)
-    if not workload.size or kind_of(limit_name) == LimitKind.GPU:
-        return held
-    return max(0, held - workload.size.mapped_bytes)
+    return max(0, held_bytes(workload, limit_name) - mapped_bytes(workload, limit_name))
 
 
 def taken_bytes(workload: Workload, limit_name: str) -> int:
@@ -76,9 +91,9 @@ def with_gpu_limits(memory: Memory, policy: Policy) -> Memory:
 
 
 def all_limits(memory: Memory) -> list[Limit]:
-    """With the discrete GPUs that have no thresholds. A claim or a workload's GPU limit can evict for those."""
+    """With the unwatched ones, and the discrete GPUs that have no thresholds. A claim can evict for such a GPU."""
     cards = {card.name: card for gpu in memory.gpus if (card := gpu_as_limit(gpu))}
-    return list((cards | {limit.name: limit for limit in memory.limits}).values())
+    return list((cards | {limit.name: limit for limit in (*memory.limits, *memory.unwatched)}).values())
 
 
 def gpu_as_limit(gpu: Gpu) -> Limit | None:

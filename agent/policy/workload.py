@@ -50,6 +50,16 @@ class Growth(NamedTuple):
     seconds: float
 
 
+@dataclass(frozen=True, slots=True)
+class NumaShare:
+    """How much of a workload's memory is on the NUMA nodes of one limit."""
+
+    limit: str
+    own_share: float  # of all but its mapped files
+    mapped_share: float
+    is_bound: bool  # one of its processes may take memory nowhere else
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
     key: str  # never reused: a pod's UID, or a PID with its start time
@@ -84,6 +94,7 @@ class Workload:
     expected_bytes: int = 0  # what it declares that it will hold once it has loaded
     expected_gpu_bytes: int = 0  # the same, on each GPU that it uses
     size: Size | None = None  # None until measured, or if it cannot be
+    numa: tuple[NumaShare, ...] = ()  # empty unless some workload is bound to NUMA nodes
     growth: tuple[Growth, ...] = ()  # under each limit where it has lately grown the most; only reported
 
     @property

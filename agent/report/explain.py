@@ -91,6 +91,8 @@ def explain_limit(name: str) -> str:
             return "under the pods' ceiling"
         case LimitKind.CGROUP:
             return f"in the cgroup {name.partition(':')[2]}"
+        case LimitKind.NUMA:
+            return f"on NUMA node {name.partition(':')[2]}"
         case LimitKind.GPU:
             return f"on GPU {name.partition(':')[2]}"
 

@@ -58,7 +58,7 @@ def _memory(status: Json) -> Iterator[RenderableType]:
         available, total = limit["available_bytes"], limit["total_bytes"]
         figures = f" {format_bytes(available)} of {format_bytes(total)} available"
         kind, _, which = limit["name"].partition(":")
-        label = f"GPU {which}" if kind == "gpu" else kind.title()
+        label = f"{kind.upper()} {which}" if kind in ("gpu", "numa") else kind.title()
         if kind == "cgroup":  # its path is too long to go beside the bar
             table.add_row(label, plain(which))
             label = ""

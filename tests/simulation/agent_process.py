@@ -50,6 +50,7 @@ class AgentProcess:
         replacements = (
             {
                 "agent.wiring.gpu_sources": lambda *_: [],
+                "agent.node.numa.watch.Nodes": lambda _: SimpleNamespace(all={0}),
                 "agent.node.sampler.read_stall": lambda _: None,
                 "agent.node.sampler.largest_shared_files": tuple,
                 "agent.history.kills._VMSTAT": SimpleNamespace(read=lambda _: None),

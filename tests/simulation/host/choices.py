@@ -21,9 +21,9 @@ def run_of(machine, workload):
     return machine.tasks[int(workload.instance.removeprefix("pid "))].run
 
 
-def is_guard_met(level, runs, more_gib=0):
+def is_guard_met(name, level, runs, more_gib=0):
     """Whether these hold over half of what is in use."""
-    mapped = sum(run.app.mapped_gib for run in level.holders)
+    mapped = sum(gib - run.frees(name) for run, gib in level.holders.items())
     in_use = min(level.total, level.total - level.available + mapped)
     return sum(level.holders[run] for run in runs) + more_gib > in_use / 2
 
@@ -164,7 +164,7 @@ class Choices:
         claimant = self._claimant() if trigger == Trigger.EXPECTED else None
         if not claimant:
             excused_gib = machine.outsider_gib * (trigger == Trigger.LAST_RESORT and machine.is_outsider_hidden)
-            promise(is_guard_met(level, level.holders, excused_gib + ROUNDING_GIB), "the guard holds")
+            promise(is_guard_met(name, level, level.holders, excused_gib + ROUNDING_GIB), "the guard holds")
             promise(trigger == Trigger.LAST_RESORT or len(plan) < len(level.holders), "the last workload stays")
         need = self._need(trigger, name, claimant, plan, step)
 

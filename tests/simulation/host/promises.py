@@ -263,7 +263,7 @@ class Promises:
         # What a stopped run has left may be known to the agent or not, so it counts only where it holds fire.
         serving = [run for run in level.holders if run.is_serving and not self.stops.blocks_on(run)]
         rooted = [run for run in level.holders if run.tasks[0].is_alive]
-        if len(serving) < 2 or not is_guard_met(level, rooted, -ROUNDING_GIB):
+        if len(serving) < 2 or not is_guard_met(name, level, rooted, -ROUNDING_GIB):
             return False
         awaited = [each.awaited[name] for each in self.stops.evictions if name in each.awaited]
         if any(self._unowned(name, rooted) > each.unowned_gib for each in awaited):
