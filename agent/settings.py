@@ -14,6 +14,7 @@ from agent.common.errors import UserError, did_you_mean
 from agent.common.quantity import Threshold, parse_bytes, parse_seconds, parse_share, parse_threshold
 from agent.declared.hooks import parse_command, parse_secret_url
 from agent.declared.selectors import Selector, parse_selector
+from agent.declared.stopping import parse_grace_period, parse_signal
 from agent.declared.words import parse_flag, parse_model_size, parse_priority, parse_runtime
 from agent.host.entries import Entry
 from agent.kube.options import Options
@@ -152,6 +153,8 @@ class WorkloadSettings(_Section):
     sleep_command: Command = ()
     wake_command: Command = ()
     pause: Flag = False
+    stop_signal: Annotated[int, BeforeValidator(parse_signal)] = 0
+    grace_period: Annotated[float | None, BeforeValidator(parse_grace_period)] = None
 
     @model_validator(mode="after")
     def _leaves_a_model_to_its_server(self) -> Self:
@@ -161,6 +164,8 @@ class WorkloadSettings(_Section):
             raise UserError("startCommand needs a stopCommand")
         if self.match.model and (self.sleep_command or self.pause):
             raise UserError("sleepCommand and pause do not go with match.model: its server unloads a model")
+        if self.match.model and self.stop_signal:
+            raise UserError("stopSignal does not go with match.model: its server unloads a model")
         if self.wake_command and not self.sleep_command:
             raise UserError("wakeCommand needs a sleepCommand")
         return self
@@ -184,6 +189,8 @@ class WorkloadSettings(_Section):
             sleep_command=self.sleep_command,
             wake_command=self.wake_command,
             pause=self.pause,
+            stop_signal=self.stop_signal,
+            grace_seconds=self.grace_period,
         )
 
 
@@ -219,7 +226,7 @@ class Settings(BaseSettings):
     )
     max_evictions: int = _setting(3, "the most evictions in one window", ge=0)
     eviction_window: Seconds = _setting("10m", "the window of the eviction budget", gt=0)
-    max_grace_period: Seconds = _setting("10s", "the longest that a victim gets to stop", ge=1)
+    max_grace_period: Seconds = _setting("10s", "the longest that a victim gets to stop, unless it is saving", ge=1)
     respawn_policy: Annotated[RespawnPolicy, Word] = _setting(
         "fit", "lift a block at Normal (normal), or only if the workload also fits (fit)"
     )

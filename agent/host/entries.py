@@ -36,6 +36,8 @@ class Entry:
     sleep_command: tuple[str, ...] = ()
     wake_command: tuple[str, ...] = ()
     pause: bool = False
+    stop_signal: int = 0
+    grace_seconds: float | None = None
 
     @property
     def group(self) -> str:

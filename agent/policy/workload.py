@@ -86,6 +86,10 @@ class Workload:
     unstoppable: str = ""  # why a request to stop it would be refused, where that can be known beforehand
     cgroup: str = ""  # on a host, its path under the cgroup root; empty if unknown
     grace_seconds: float | None = None  # its own, if it has one
+    stop_signal: int = 0  # on a host, its own; 0 if it has none
+    is_saving: bool = False  # on a host, it has written to a file since it was asked to stop
+    command_digest: str = ""  # on a host, of its command line; empty if a known supervisor has started it
+    typed_at: float = 0.0  # when the job that it is part of was started at a shell's prompt, if it was
     request_bytes: int = 0
     qos_class: str = ""
     device_bytes: int = 0  # as declared. Its size has the part of this that counts
