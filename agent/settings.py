@@ -219,6 +219,7 @@ class Settings(BaseSettings):
         "0.5", "the share of the memory in use that managed workloads must exceed"
     )
     recovery_period: Seconds = _setting("30s", "how long memory must stay better before the level drops")
+    idle_after: Seconds = _setting("30s", "how long a workload must do next to nothing to go before its equals", gt=0)
     evictable_runtimes: Annotated[tuple[str, ...] | None, NoDecode, BeforeValidator(_runtimes)] = _setting(
         None,
         "the only runtimes that may be evicted, with commas between them. Without it: llama.cpp, each of a daemon's "

@@ -25,6 +25,7 @@ from agent.node.gpu.gpus import Gpus
 from agent.node.gpu.sources import gpu_sources
 from agent.node.gpu.watch import GpuWatch
 from agent.node.host_memory import HostMemory
+from agent.node.idleness import Idleness
 from agent.node.numa.watch import NumaWatch
 from agent.node.pod_sizes import PodSizes
 from agent.node.processes import use_proc_root
@@ -115,6 +116,7 @@ class Agent:
             cgroups,
             self._gpus,
             numa,
+            Idleness(settings.idle_after, cgroups, self._gpus),
             sizer,
             self._backstop.killed_among,
             self._policy,

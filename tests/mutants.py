@@ -31,6 +31,8 @@ MUTANTS = {
         ("priority", "        workload.priority.rank,\n", ""),
         ("PriorityClass", "        workload.pod_priority,\n", ""),
         ("orphans first", "        not workload.orphaned,\n", ""),
+        ("idle before busy", "        not workload.is_idle,\n", "", "tests/node/test_idleness.py"),
+        ("simulated: idle before busy", "not workload.is_idle,", "bool(workload.is_idle),", HISTORIES),
         ("size", "-taken_bytes(workload, limit_name),", "-workload.resident_bytes,"),
         ("simulated: size", "-taken_bytes(workload, limit_name),", "taken_bytes(workload, limit_name),", HISTORIES),
         ("age", "        workload.started_at,\n", ""),

@@ -2,8 +2,10 @@
 
 import os
 import re
+from contextlib import suppress
 
 from agent.node.files import ReadError, Table, mapped_file_bytes, read, read_number
+from agent.node.processes import Work
 from agent.node.stall import read_stall
 from agent.policy.snapshot import PODS, Limit
 
@@ -24,8 +26,10 @@ class _Version:
         self.limit = limit
         self.keys = [prefix + key for key in ("active_file", "inactive_file", mapped, "shmem", "unevictable")]
         self.stat = Table(required=" ".join(self.keys[:2]), optional=" ".join(self.keys[2:]), separator=" ")
+        self.faults = Table(required="", optional=f"{prefix}pgmajfault", separator=" ")
 
 
+_CPU_STAT = Table("usage_usec", separator=" ")
 _V1 = _Version(1, "memory.usage_in_bytes", "memory.limit_in_bytes", "total_", "mapped_file")
 _V2 = _Version(2, "memory.current", "memory.max", "", "file_mapped")
 
@@ -86,6 +90,18 @@ class Cgroups:
         active, inactive, mapped, shared, locked = (stat[key] for key in self.version.keys)
         cache = active + inactive
         return max(0, usage - cache), mapped_file_bytes(cache=cache, mapped=mapped, shared=shared, locked=locked)
+
+    def work(self, folder: str) -> Work | None:
+        """None if it cannot be read. v1 counts CPU time in a tree of its own, beside that of memory."""
+        with suppress(ReadError):
+            if self.version is _V2:
+                stat = _CPU_STAT.read(f"{folder}/cpu.stat")
+                cpu_ns = stat["usage_usec"] * 1000 if stat else None
+            else:
+                cpu_ns = read_number(f"{os.path.dirname(self.root)}/cpuacct{folder[len(self.root) :]}/cpuacct.usage")
+            if cpu_ns is not None and (faults := self.version.faults.read(f"{folder}/memory.stat")):
+                return Work(cpu_ns / 1e9, sum(faults.values()))
+        return None
 
     def stalls_at_own_limit(self, folder: str, host_thrashes: bool) -> bool:
         """The limit may be the pod's or a container's. v1 has no stall figure of its own, so the host's stands in."""

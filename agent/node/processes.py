@@ -38,6 +38,14 @@ class Resident(NamedTuple):
     shareable_bytes: int  # the part of it that other processes could hold too
 
 
+class Work(NamedTuple):
+    """Since it started."""
+
+    cpu_seconds: float
+    major_faults: int = 0
+    is_waiting: bool = False  # for the disk, this moment
+
+
 def origin_of(pid: int, proc_root: str = "") -> Origin:
     """On Linux from one read, where psutil would make five. Raises one of UNREADABLE."""
     if not psutil.LINUX:
@@ -88,6 +96,17 @@ def cpu_ns_of(pid: int) -> int | None:
         return time.clock_gettime_ns(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) gives
     except OSError:
         return None
+
+
+def work_of(pid: int) -> Work:
+    """With that of the children that it has reaped. One that has gone counts for nothing. Raises one of UNREADABLE."""
+    if not psutil.LINUX:
+        return Work(sum(psutil.Process(pid).cpu_times()[:2]))
+    if (stat := read(f"{psutil.PROCFS_PATH}/{pid}/stat")) is None:
+        return Work(0.0)
+    fields = stat.rpartition(b")")[2].split(maxsplit=15)
+    ticks = sum(map(int, fields[11:15]))
+    return Work(ticks / _TICKS_PER_SECOND, int(fields[9]) + int(fields[10]), fields[0] == b"D")
 
 
 def last_pid() -> int | None:

@@ -14,6 +14,7 @@ from agent.node.fill import FillHistory
 from agent.node.glance import Glance
 from agent.node.gpu.gpus import Gpus
 from agent.node.host_memory import HostMemory, is_lxc_guest
+from agent.node.idleness import Idleness
 from agent.node.numa.watch import NumaWatch
 from agent.node.shared_cgroups import SharedCgroups
 from agent.node.shared_files import largest_shared_files
@@ -22,7 +23,7 @@ from agent.node.swap import with_swap
 from agent.node.unmanaged import UnmanagedSizes
 from agent.policy.config import Policy
 from agent.policy.ledger import Ledger
-from agent.policy.level import THRASHING_STALL
+from agent.policy.level import THRASHING_STALL, Level, reading
 from agent.policy.snapshot import Inventory, Limit, Memory, Snapshot
 from agent.policy.usage import with_gpu_limits
 from agent.policy.workload import Workload
@@ -47,6 +48,7 @@ class Sampler:
         cgroups: Cgroups,
         gpus: Gpus,
         numa: NumaWatch,
+        idleness: Idleness,
         sizer: Sizer,
         killed_among: Callable[[Iterable[Workload]], tuple[Workload, ...]],
         policy: Policy,
@@ -64,6 +66,7 @@ class Sampler:
         self._claims = OpenClaims()
         self._gpus = gpus
         self._numa = numa
+        self._idleness = idleness
         self._sizer = sizer
         self._killed_among = killed_among
         self._policy = policy
@@ -118,6 +121,8 @@ class Sampler:
         workloads = tuple(workload for workload in workloads if workload.key not in coming)
         now = self._clock()
         claims = self._claims.of(workloads, sized, now)
+        level, _ = reading(memory, self._policy) or (Level.NORMAL, "")
+        workloads = self._idleness.mark(workloads, memory.gpus, now, may_evict=level > Level.NORMAL or bool(claims))
         inventory = replace(inventory, workloads=workloads, unmanaged=unmanaged, claims=claims)
         stalled, killed = self._stalled(workloads, memory), self._killed_among(workloads)
         files = largest_shared_files() if any(debt.is_due for debt in ledger.debts) else ()

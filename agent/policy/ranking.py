@@ -1,7 +1,7 @@
 """The rule: who may go for a demand, and in which order. Whoever needs to know asks `rank`.
 
-It reads from the top: floor, runtime, protection, priority, size, age, guard, block. `exceptions.py` has what else can
-spare a workload.
+It reads from the top: floor, runtime, protection, priority, idleness, size, age, guard, block. `exceptions.py` has what
+else can spare a workload.
 """
 
 from dataclasses import dataclass
@@ -73,12 +73,13 @@ def is_evictable(workload: Workload, policy: Policy) -> bool:
     return has_runtime and not workload.protected and workload.role != Role.DAEMON
 
 
-def eviction_order(workload: Workload, limit_name: str) -> tuple[int, int, bool, int, float, str, str]:
-    """Sort key: the lowest priority first, then the largest, then the oldest."""
+def eviction_order(workload: Workload, limit_name: str) -> tuple[int, int, bool, bool, int, float, str, str]:
+    """Sort key: the lowest priority first, then the idle, then the largest, then the oldest."""
     return (
         workload.priority.rank,
         workload.pod_priority,
         not workload.orphaned,
+        not workload.is_idle,
         -taken_bytes(workload, limit_name),
         workload.started_at,
         workload.name,

@@ -82,6 +82,7 @@ class Workload:
     ready: bool = True  # only a pod can be otherwise
     terminating: bool = False
     gone_by: float | None = None  # the end of a terminating pod's grace period
+    is_idle: bool | None = None  # it has lately used next to no CPU or GPU time. None while that is unknown
     orphaned: bool = False  # its main process has gone, and these are what it left
     unstoppable: str = ""  # why a request to stop it would be refused, where that can be known beforehand
     cgroup: str = ""  # on a host, its path under the cgroup root; empty if unknown

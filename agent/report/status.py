@@ -112,6 +112,7 @@ def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name:
         "priority": workload.priority.value,
         "pod_priority": workload.pod_priority if workload.namespace else None,
         "ready": workload.ready,
+        "idle": workload.is_idle,
         "orphaned": workload.orphaned,
         "protected": workload.protected,
         "runtime": workload.runtime or None,

@@ -142,6 +142,8 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
             shown.append(plain(f", {workload['model']}"))
         if workload["orphaned"]:
             shown.append(", orphaned", "yellow")
+        if workload.get("idle") is not None:
+            shown.append(", idle" if workload["idle"] else ", busy", "dim")
         if workload["ready"] is False:
             shown.append(", not Ready", "yellow")
         pod_priority = f" ({workload['pod_priority']})" if workload["pod_priority"] else ""

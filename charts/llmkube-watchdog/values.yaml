@@ -25,6 +25,8 @@ metalAgent:
   memoryWatchdogInterval: 5s
   # How long memory must stay better before the level drops.
   recoveryPeriod: 30s
+  # How long a pod must do next to nothing to be idle. An idle pod goes before a busy one of the same priority.
+  idleAfter: 30s
 
   # Nothing is evicted unless managed workloads hold more than this share of the memory in use.
   friendlyFireGuard: 0.5

@@ -14,6 +14,7 @@ STAND_INS = Path(__file__).with_name("bin")
 def environment(**extra):
     """Never the developer's own cluster, settings or systemd."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("WATCHDOG_", "KUBERNETES_"))}
+    inherited["WATCHDOG_IDLE_AFTER"] = "1h"  # or the order of sleeping processes would depend on how long a test took
     return inherited | {"KUBECONFIG": "/nonexistent/kubeconfig", "PATH": f"{STAND_INS}:{os.environ['PATH']}"} | extra
 
 

@@ -3,6 +3,7 @@
      gpu TOTAL_MIB          one for each card; 0 is unified memory, which has no totals
      proc GPU PID MIB       held while that process lives; -1 MiB is a missing figure
      ghost GPU PID MIB      listed whether that process lives or not
+     busy GPU PID PERCENT   its use of that card. A card with no such line does not sample its processes
      mig GPU                MIG is on
      error GPU CODE         every call about that card fails
      driver CODE            every call fails, and after that until the next initialisation
@@ -25,6 +26,7 @@ typedef enum {
     NVML_ERROR_UNINITIALIZED = 1,
     NVML_ERROR_INVALID_ARGUMENT = 2,
     NVML_ERROR_NOT_SUPPORTED = 3,
+    NVML_ERROR_NOT_FOUND = 6,
     NVML_ERROR_INSUFFICIENT_SIZE = 7,
 } nvmlReturn_t;
 typedef struct nvmlDevice_st *nvmlDevice_t;
@@ -34,6 +36,11 @@ typedef struct {
     unsigned long long usedGpuMemory;
     unsigned gpuInstanceId, computeInstanceId;
 } nvmlProcessInfo_t;
+typedef struct {
+    unsigned pid;
+    unsigned long long timeStamp;
+    unsigned smUtil, memUtil, encUtil, decUtil;
+} nvmlProcessUtilizationSample_t;
 #endif
 
 enum { MAX_LINES = 256 };
@@ -151,6 +158,21 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     if ((*count = reading.count) > room) return NVML_ERROR_INSUFFICIENT_SIZE;
     if (reading.count) memcpy(infos, processes, reading.count * sizeof *infos);
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
+                                             unsigned *count, unsigned long long since) {
+    nvmlReturn_t status = look(device).status;
+    unsigned room = samples ? *count : 0, is_sampled = 0;
+    *count = 0;
+    for (Line *line = lines; line < lines + line_count; line++) {
+        if (strcmp(line->word, "busy") || line->first != (long)(size_t)device - 1) continue;
+        is_sampled = 1;
+        if (line->third && (*count)++ < room)
+            samples[*count - 1] = (nvmlProcessUtilizationSample_t){line->second, since + 1, line->third};
+    }
+    if (status || !is_sampled) return status ? status : NVML_ERROR_NOT_SUPPORTED;
+    return !*count ? NVML_ERROR_NOT_FOUND : *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tests.simulation.promise import PRIORITIES, promise
 
 ROUNDING_GIB = 1e-6
+IDLE_SECONDS = 30
 SMALL_SHARE = 0.01  # of a limit
 # Memory keeps falling once this much of the limit has gone, or this much of what was left.
 FALL_OF_TOTAL, FALL_OF_AVAILABLE = 0.01, 0.1
@@ -20,6 +21,7 @@ class Holder:
     rank: int
     holds: dict
     frees: dict  # what its going counts for: as a rule, what it holds less its mapped files
+    is_idle: bool = False
 
 
 @dataclass
@@ -57,12 +59,24 @@ def check_plan(plan, could_go, spared, need):
     # Under several limits at once, no workload is simply the larger.
     for name in need.missing if len(need.missing) == 1 else ():
         equals = [each for each in could_go if each.rank == plan[0].rank and not need.is_small(each)]
-        promise(not any(_is_larger(each, plan[0], name) for each in equals), "of equals, the larger goes first")
+        for each in (each for each in equals if each.frees.get(name, 0) >= plan[0].frees.get(name, 0)):
+            _check_order(plan[0], each, name)
 
 
-def _is_larger(one, other, name):
-    holds_more = one.holds.get(name, 0) > other.holds.get(name, 0) + ROUNDING_GIB
-    return holds_more and one.frees.get(name, 0) >= other.frees.get(name, 0)
+def _check_order(first, other, name):
+    """The `other` is its equal, and would have freed as much."""
+    promise(first.is_idle or not other.is_idle, "of equals, the idle one goes first")
+    is_larger = other.holds.get(name, 0) > first.holds.get(name, 0) + ROUNDING_GIB
+    promise(not is_larger or first.is_idle != other.is_idle, "of equals, the larger goes first")
+
+
+def checked_idleness(workload, is_busy, age_seconds):
+    """When the agent has watched for long enough depends on its restarts and faults, so it is held to what it shows."""
+    is_idle = bool(workload and workload.is_idle)
+    promise(
+        not is_idle or (not is_busy and age_seconds >= IDLE_SECONDS), "nobody who is busy or young is taken as idle"
+    )
+    return is_idle
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """AMD's and Intel's GPUs, through each process's DRM fdinfo, and sysfs for the totals."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -68,6 +69,17 @@ class DrmSource:
 
     def free_bytes(self) -> list[int | None]:
         return [self._gpu(address).free_bytes for address in sorted(self._devices)]
+
+    def work_seconds(self) -> dict[GpuClient, float | None]:
+        counts: dict[GpuClient, float] = defaultdict(float)
+        for files in self._open_files().values():
+            for client, file in files:
+                counts[client] += file.work_seconds
+        # ROCm has queues of its own, whose work is in no fdinfo. A count of 0 may be for that, or an old kernel.
+        rocm = f"{self._sys_root}/class/kfd/kfd/proc"
+        return {
+            client: count for client, count in counts.items() if count and not os.path.isdir(f"{rocm}/{client.pid}")
+        }
 
     def _inspect(self, pid: int, _earlier: _Process | None) -> _Process | None:
         try:

@@ -1,7 +1,7 @@
 """All of the node's GPUs, and whose their memory is."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from agent.common.jobs import Job
@@ -59,11 +59,7 @@ class Gpus:
         """
         if not (cards := self._cards()):
             return workloads, ()
-        owners = {key: workload.key for workload in workloads for key in (workload.key, *workload.member_keys)}
-
-        def owner_of(client: GpuClient) -> str | None:
-            return owners.get(client.key) or owners.get(client.pod)
-
+        owner_of = _owners(workloads)
         held: dict[str, dict[int, int]] = defaultdict(dict)
         host_bytes, in_shmem = Counter[str](), Counter[str]()
         said_bytes = sum(holding.host_bytes for card in cards for holding in card.holdings if holding.is_shmem)
@@ -98,12 +94,31 @@ class Gpus:
 
         return tuple(map(measured, workloads)), tuple(gpus)
 
+    def work_seconds(self, workloads: tuple[Workload, ...], must_be_fresh: bool) -> dict[str, float | None]:
+        """For each workload that uses a GPU, a count that rises as the GPUs work for it. None if that is unknown."""
+        found: dict[str, float | None] = {}
+        for watch in self._watches:
+            if not (clients := dict.fromkeys(held.client for card in watch.cards() for held in card.holdings)):
+                continue
+            owner_of, counts = _owners(workloads), watch.work_seconds(REFRESH_SECONDS if must_be_fresh else 0)
+            for client in clients:
+                if owner := owner_of(client):
+                    so_far, own = found.get(owner, 0.0), counts.get(client)
+                    found[owner] = None if so_far is None or own is None else so_far + own
+        return found
+
     def _cards(self) -> list[Card]:
         cards = (card for watch in self._watches for card in watch.cards())
         return [
             card if card.gpu.index == index else replace(card, gpu=replace(card.gpu, index=index))
             for index, card in enumerate(cards)
         ]
+
+
+def _owners(workloads: tuple[Workload, ...]) -> Callable[[GpuClient], str | None]:
+    """Gives the key of a client's workload."""
+    owners = {key: workload.key for workload in workloads for key in (workload.key, *workload.member_keys)}
+    return lambda client: owners.get(client.key) or owners.get(client.pod)
 
 
 def _with_outsiders(card: Card, unmanaged: list[Holding]) -> Gpu:

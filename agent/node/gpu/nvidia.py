@@ -1,6 +1,7 @@
 """NVIDIA's GPUs, through NVML."""
 
 import os
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -37,6 +38,8 @@ class NvidiaSource:
         self._cards: list[Card] = []
         self._handles: list[Any] = []  # None for a card that has no totals, or is unknown
         self._first_keys: dict[tuple[int, int], str] = {}  # by card and PID: the process, when it was first listed
+        self._work: dict[GpuClient, float] = {}
+        self._sampled_until: dict[int, int] = defaultdict(int)  # by card, in the driver's microseconds
 
     def read(self) -> list[Card]:
         if not self._nvml and self._clock() >= self._retry_at:
@@ -47,6 +50,33 @@ class NvidiaSource:
 
     def free_bytes(self) -> list[int | None]:
         return [self._free_bytes(handle) if handle and self._nvml else None for handle in self._handles]
+
+    def work_seconds(self) -> dict[GpuClient, float | None]:
+        """The driver only samples, so a client counts a second each time that it is found to have used its card."""
+        counts: dict[GpuClient, float] = {}
+        unknown: list[GpuClient] = []
+        for index, card in enumerate(self._cards):
+            clients = [holding.client for holding in card.holdings]
+            if not clients or (active := self._active_pids(index)) is None:
+                unknown += clients
+                continue
+            is_for_any = any(not client.key and client.pid in active for client in clients)  # the MPS server's work
+            for client in clients:
+                counts[client] = counts.get(client, self._work.get(client, 0.0)) + (is_for_any or client.pid in active)
+        self._work = counts
+        return {**counts, **dict.fromkeys(unknown)}
+
+    def _active_pids(self, index: int) -> set[int] | None:
+        """Those that have used the card since the last call. None if the driver does not say."""
+        if not (nvml := self._nvml):
+            return None
+        try:
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+            samples = nvml.nvmlDeviceGetProcessUtilization(handle, self._sampled_until[index])
+        except nvml.NVMLError as error:
+            return set() if isinstance(error, nvml.NVMLError_NotFound) else None
+        self._sampled_until[index] = max([self._sampled_until[index], *(sample.timeStamp for sample in samples)])
+        return {sample.pid for sample in samples if sample.smUtil or sample.memUtil or sample.encUtil or sample.decUtil}
 
     def _free_bytes(self, handle: Any) -> int | None:
         try:

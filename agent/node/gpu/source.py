@@ -60,3 +60,6 @@ class GpuSource(Protocol):
 
     def free_bytes(self) -> list[int | None]:
         """Of the same cards, cheaply enough to ask ten times a second. None where there is no such figure."""
+
+    def work_seconds(self) -> dict[GpuClient, float | None]:
+        """A count for each client that rises as the GPUs work for it. None where the driver cannot tell."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agent.common.jobs import Clock, Job
 from agent.node.fill import FillHistory
-from agent.node.gpu.source import Card, GpuSource
+from agent.node.gpu.source import Card, GpuClient, GpuSource
 from agent.policy.config import Policy
 from agent.policy.gpu import Gpu
 
@@ -20,12 +20,18 @@ MOVED_SHARE, UNMOVED_TICKS = 0.0025, 12
 # On a card with no memory left to move, the holders can change unseen: a driver may page one out to let another in.
 FULL_CARD_SECONDS = 1.0
 LATE_SECONDS = 1.0
+FRESH_WORK_SECONDS = 0.5
 
 
 class _Reading(NamedTuple):
     cards: list[Card]
     began_at: float  # of the last full read
     good_until: float
+
+
+class _Work(NamedTuple):
+    seconds: dict[GpuClient, float | None]
+    read_at: float
 
 
 class GpuWatch:
@@ -47,6 +53,8 @@ class GpuWatch:
         self._clock = clock
         self._reading = _Reading([], -math.inf, clock() + LATE_SECONDS)
         self._wanted_after = self._polled_at = -math.inf
+        self._work = _Work({}, -math.inf)
+        self._work_wanted_after = -math.inf
         self._histories: dict[int, FillHistory] = defaultdict(FillHistory)
         self.job = Job(f"{source.vendor} GPU reader", self._read)
 
@@ -68,6 +76,14 @@ class GpuWatch:
         self._wanted_after = self._clock()
         self.job.wait_for_turn(seconds if was_usable else 0)
 
+    def work_seconds(self, patience_seconds: float) -> dict[GpuClient, float | None]:
+        """Up to a tick old. Given patience, it is fresh or else empty."""
+        if patience_seconds and self._clock() - self._work.read_at > FRESH_WORK_SECONDS:
+            self._work_wanted_after = self._clock()
+            self.job.wait_for_turn(patience_seconds)
+        work = self._work
+        return work.seconds if work.read_at >= self._work_wanted_after else {}
+
     def _read(self) -> float:
         before, now = self._reading, self._clock()
         if before.began_at < self._wanted_after or self._needs_full_read(before, now):
@@ -76,6 +92,8 @@ class GpuWatch:
                 self._on_new_client()  # or it would pass for an outsider until the next scan of the processes
         else:
             cards, began_at = before.cards, before.began_at
+        if cards and (self._work.read_at < self._work_wanted_after or now - self._work.read_at >= self._interval):
+            self._work = _Work(self._source.work_seconds(), now)
         is_defended = self._policy.defends_gpus
         delay = min(self._interval, POLL_SECONDS) if cards and is_defended else self._interval
         was_unknown = self._clock() > before.good_until or before.began_at < self._wanted_after

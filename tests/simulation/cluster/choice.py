@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agent.kube.objects import is_terminating, parse_time, uid
 from agent.policy.snapshot import HOST
 from tests.simulation.cluster.disruption_budgets import is_ready, refusing
-from tests.simulation.invariants import ROUNDING_GIB, SMALL_SHARE, Holder, Need, check_plan
+from tests.simulation.invariants import ROUNDING_GIB, SMALL_SHARE, Holder, Need, check_plan, checked_idleness
 from tests.simulation.promise import (
     CRITICAL_SHARE,
     GRACE_SECONDS,
@@ -136,7 +136,7 @@ class Choice:
         unexplained = kernel.outsider_gib if trigger == "last_resort" and kernel.is_outsider_a_driver else 0
         return sum(map(kernel.held_gib, listed)) + claimed_gib + unexplained > min(TOTAL_GIB, in_use) / 2 + rounding_gib
 
-    def check(self, plan, refused):
+    def check(self, plan, refused, snapshot):
         """Only when the agent has had the time to learn all that is true. It may pass over the `refused` keys."""
         running = {uid(pod): pod for pod in self._world.running()}
         may_go = all(key in running and not self._is_spared(key, plan.trigger) for key in plan.keys)
@@ -160,13 +160,20 @@ class Choice:
             self._note("checked", "unready replica")
         else:
             self._note("checked", "plan of one" if len(plan.keys) == 1 else "plan of several")
-            self._check_victims(plan, running, refused, most_gib)
+            self._check_victims(plan, running, refused, most_gib, snapshot)
 
-    def _check_victims(self, plan, running, refused, missing_gib):
-        holders = {
-            key: Holder(rank(self._app(key)), {HOST: self._kernel.held_gib(key)}, {HOST: self._relief_gib(key, plan)})
-            for key in running
-        }
+    def _check_victims(self, plan, running, refused, missing_gib, snapshot):
+        seen = {workload.key: workload for workload in snapshot.workloads}
+
+        def holder(key):
+            app, age_seconds = (
+                self._app(key),
+                self._time.now - parse_time(running[key]["metadata"]["creationTimestamp"]),
+            )
+            is_idle = checked_idleness(seen.get(key), app.is_busy, age_seconds)
+            return Holder(rank(app), {HOST: self._kernel.held_gib(key)}, {HOST: self._relief_gib(key, plan)}, is_idle)
+
+        holders = {key: holder(key) for key in running}
         spared = {key for key in running if self._is_spared(key, plan.trigger)}
         # Production does not go because a disruption budget keeps a less important pod.
         highest = max(holders[key].rank for key in plan.keys)

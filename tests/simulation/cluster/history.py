@@ -278,6 +278,7 @@ class ClusterHistory(History):
             leaves_share=choice((0, 0, 0, 0.3, 0.7, 1)),
             leaves_seconds=choice((3, 20, 3600)),
         )
+        app.is_busy = int(app.gib * 1000) % 2 == 0
         vars(app).update(fixed)
         self.world.deploy(app)
         return repr(app)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from agent.common.quantity import GIB
 from agent.node.files import ReadError
 from agent.node.gpu.source import Card, GpuClient, Holding
+from agent.node.processes import Work
 from agent.policy.gpu import Gpu
 from agent.policy.snapshot import HOST, Limit, Stall
 from tests.simulation.promise import TOTAL_GIB
@@ -135,6 +136,9 @@ class Kernel:
     def usage(self, key):
         return (int(self.cgroups[key].gib * GIB), int(self.mapped_gib(key) * GIB)) if key in self.cgroups else None
 
+    def work(self, key):
+        return Work(self._time.now * self.cgroups[key].app.is_busy) if key in self.cgroups else None
+
     def events(self, path):
         cgroup = self.cgroups.get(path.removesuffix("/memory.events"))
         return cgroup and {"oom": 0, "oom_kill": cgroup.kills}
@@ -159,6 +163,9 @@ class Driver:
 
     def free_bytes(self):
         return [int((GPU_GIB - sum(each.gpu_gib for each in self._kernel.cgroups.values())) * GIB)]
+
+    def work_seconds(self):
+        return {GpuClient(1, key, "server", key): 0.0 for key in self._kernel.cgroups}
 
     def read(self):
         holders = {key: each.gpu_gib for key, each in self._kernel.cgroups.items() if each.gpu_gib}

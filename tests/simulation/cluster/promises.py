@@ -127,7 +127,7 @@ class Promises:
 
     def on_step(self, step, changes):
         if step.decision.eviction:
-            self._on_decision(step.decision.eviction)
+            self._on_decision(step.decision.eviction, step.snapshot)
         self._debts.on_step(step.state.ledger.attempts, self._is_informed)
         for change in changes:
             if change.kind == Kind.EVICTED:
@@ -140,7 +140,7 @@ class Promises:
                 )
                 self._on_lift(block, block.id in step.snapshot.inventory.ended, has_successor)
 
-    def _on_decision(self, eviction):
+    def _on_decision(self, eviction, snapshot):
         now, key, settings, apps = self._time.now, eviction.victim.key, self._settings, self._world.apps
         app = apps[eviction.victim.instance.rpartition("-")[0]]
         claimant = apps.get(eviction.room_for.rpartition("/")[2].partition("-")[0])
@@ -155,7 +155,7 @@ class Promises:
         if plan.trigger in SHORTAGES or is_settled:  # the others rest on what the agent knows of the pods
             promise(self._choice.is_called_for(plan), "nothing is evicted but for a cause that is known and true")
         if is_settled:
-            self._choice.check(plan, self._refused())
+            self._choice.check(plan, self._refused(), snapshot)
         if plan.trigger not in (*CULPRITS, "last_resort"):
             self._debts.returns.check(HOST)
         # The kernel's victim is dead already, and each GPU is a race of its own.

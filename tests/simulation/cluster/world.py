@@ -31,6 +31,7 @@ class App:
     gpu_limit_gib: int = 0
     leaves_share: float = 0  # of a pod's memory, which stays in use when it has gone
     leaves_seconds: float = 0
+    is_busy: bool = False  # its pods use a core all their lives
     was_budgeted: bool = False  # a disruption budget has covered it at some time
     edited_at: float = 0  # when a user last changed its template, deleted it, or deleted its hold
 

@@ -36,6 +36,7 @@ def _new_app(name, parent, random, has_gpus):
         mapped_gib=gib * mapped_share,
         gpu_gib=gpu_gib,
         gpu_limit_gib=random.choice((0, 8)) if gpu_gib else 0,
+        is_busy=int(gib * 1000) % 2 == 0,
         kept_share=random.choice((0.3, 0.7, 1)) if chance() < 0.35 else 0,
         kept_seconds=random.choice((2, 15, None)),
     )

@@ -4,7 +4,7 @@ from agent.common.quantity import GIB
 from agent.policy.reasons import Trigger
 from agent.policy.snapshot import HOST
 from tests.simulation.host.machine import GPUS, SLICE
-from tests.simulation.invariants import ROUNDING_GIB, Holder, Need, Returns, check_plan
+from tests.simulation.invariants import ROUNDING_GIB, Holder, Need, Returns, check_plan, checked_idleness
 from tests.simulation.promise import CRITICAL_SHARE, WARNING_SHARE, has_evictable_runtime, promise, rank
 
 LAST_RESORT_SHARE = 0.03
@@ -171,7 +171,9 @@ class Choices:
         def holder(run):
             holds = {name: run.holds(name) for name in need.missing}
             frees = holds if trigger == Trigger.THRASHING else {name: run.frees(name) for name in need.missing}
-            return Holder(rank(run.app), holds, frees)
+            seen = next((each for each in step.snapshot.workloads if each.instance == f"pid {run.tasks[0].pid}"), None)
+            is_idle = checked_idleness(seen, run.app.is_busy, self._time.now - run.started_at)
+            return Holder(rank(run.app), holds, frees, is_idle)
 
         could_go, spared = [], []
         for run in machine.runs:

@@ -15,6 +15,9 @@ class Driver:
         limits = self._limits()
         return [None if self._machine.gpu_fault == name else int(limits[name][1] * GIB) for name in self._machine.gpus]
 
+    def work_seconds(self):
+        return {GpuClient.of(run.tasks[-1].pid): 0.0 for run in self._machine.runs if run.tasks[-1].is_alive}
+
     def read(self):
         limits = self._limits()
         return [self._card(name, *limits[name]) for name in self._machine.gpus]

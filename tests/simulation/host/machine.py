@@ -39,6 +39,7 @@ class App:
     expected_gib: int = 0  # its claim. It starts small, and then loads that much
     kept_share: float = 0  # of its memory, which stays in a file or a driver's pool when it exits
     kept_seconds: float | None = None  # None for as long as nobody cleans up
+    is_busy: bool = False  # it uses a core all its life
     is_stopped: bool = False  # by an order to systemd
 
 
@@ -282,6 +283,7 @@ class Machine:
             "agent.host.backend.BIRTH_POLL_SECONDS": 1,
             "agent.host.backend.ALERT_SCAN_SECONDS": 2,
             "agent.host.inspection.cpu_ns_of": lambda _: None,
+            "agent.node.idleness.cpu_ns_of": lambda _: None,
             "agent.node.patient.PatientReader.read_each": lambda _, read, pids, *__: {pid: read(pid) for pid in pids},
             "agent.host.requests.POLL_SECONDS": 3,  # it lists a real folder
         }
@@ -294,7 +296,9 @@ class Machine:
         if not (task := self.task_at(path)):
             return None
         name, ticks = task.argv[0].encode(), int((task.started_at - BOOTED_AT) * 100)
-        return b"%d (%s) S %d %d%s 1 0 %d\n" % (task.pid, name, task.parent, task.pid, b" 0" * 14, ticks)
+        is_busy = task.run and task.run.app.is_busy
+        counts = b" 0" * 8 + b" %d" % (100 * (self._time.now - task.started_at) if is_busy else 0) + b" 0" * 5
+        return b"%d (%s) S %d %d%s 1 0 %d\n" % (task.pid, name, task.parent, task.pid, counts, ticks)
 
     def _resident(self, pid):
         task = _Handle(self, pid).task()
