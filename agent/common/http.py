@@ -1,6 +1,7 @@
 """Every HTTP request that is not for Kubernetes. It uses urllib, so an agent on a host never loads urllib3."""
 
 import base64
+import os
 import socket
 import ssl
 from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
@@ -41,6 +42,7 @@ def request(
     most_bytes: int,
     address: Address | None = None,
     uses_proxy: bool = False,
+    bearer_token: str = "",
 ) -> Answer:
     """A redirect is an answer like any other, and is not followed.
 
@@ -48,7 +50,7 @@ def request(
     """
     try:
         opener = _opener(urlsplit(url).scheme, address, uses_proxy)
-        with opener.open(_request(method, url, body), timeout=seconds) as response:
+        with opener.open(_request(method, url, body, bearer_token), timeout=seconds) as response:
             return Answer(response.status, _content(response, most_bytes) if most_bytes else b"")
     except RequestError:
         raise
@@ -69,12 +71,14 @@ def _opener(scheme: str, address: Address | None, uses_proxy: bool) -> OpenerDir
     return opener
 
 
-def _request(method: str, url: str, body: bytes | None) -> Request:
+def _request(method: str, url: str, body: bytes | None, bearer_token: str) -> Request:
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
     headers = {"Content-Type": "application/json", "User-Agent": "llmkube-watchdog"}
     if login:
         headers["Authorization"] = "Basic " + base64.b64encode(unquote(login).encode()).decode()
+    if bearer_token:
+        headers["Authorization"] = "Bearer " + os.fsencode(bearer_token).decode("latin-1")  # sent byte for byte
     _ = parts.port  # raises a ValueError unless it is a port
     return Request(parts._replace(netloc=host).geturl(), body, headers, method=method)
 

@@ -227,7 +227,8 @@ class HostBackend:
     ) -> tuple[Remedy, ...]:
         """Gentlest first. Those before the kill share the grace period."""
         tree, grace_seconds = stopping.tree, attempt.grace_seconds
-        if tree.workload.role == Role.MODEL and (daemon := self.catalog.daemon_of(tree.root)):
+        is_served = tree.workload.role == Role.MODEL and not tree.workload.orphaned
+        if is_served and (daemon := self.catalog.daemon_of(tree.root)):
             unloading = unload(daemon, tree.root, tree.workload.model, attempt, lambda: self._is_back(tree.workload))
             # One SIGTERM closes the port of a router's child, and frees nothing.
             return (unloading, stopping.kill()) if may_signal else (unloading,)

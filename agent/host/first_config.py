@@ -21,10 +21,11 @@ _NAMING_OPTIONS = ("--alias", "-a", "--served-model-name", "--model", "-m", "--m
 
 def first_config(snapshot: Snapshot, trees: Sequence[Tree], state_dir: str) -> str:
     by_key = {tree.workload.key: tree for tree in trees}
+    # A part of a model is protected until an entry matches it.
     listed = [
         workload
         for workload in snapshot.workloads
-        if workload.role != Role.DAEMON and workload.policy_known and not workload.orphaned
+        if workload.role != Role.DAEMON and workload.policy_known and not (workload.orphaned or workload.protected)
     ]
     listed.sort(key=lambda workload: -workload.resident_bytes)
     sections = [

@@ -12,9 +12,17 @@ from agent.host.entries import Entry
 from agent.host.matching import Match, classify
 from agent.host.signals import why_unsignallable
 from agent.node.cgroups import cgroup_of
-from agent.node.commands import Argv, is_python, runtime_of, starts_a_container, worker_runtime_of
+from agent.node.commands import (
+    Argv,
+    basename,
+    is_python,
+    part_runtime_of,
+    runtime_of,
+    starts_a_container,
+    worker_runtime_of,
+)
 from agent.node.processes import UNREADABLE, Origin, argv_of, cpu_ns_of, origin_of, process_key
-from agent.policy.workload import Workload
+from agent.policy.workload import Role, Workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +95,8 @@ class Inspector:
             return replace(unchanged, cpu_ns=cpu_ns)  # it was of no interest, and runs what it ran
         worker_runtime = worker_runtime_of(argv)
         match = classify(argv, self._entries, self._discover)
-        if not match and worker_runtime and self._discover and not self._has_owner(origin.parent):
-            match = Match(Workload(key="", name=worker_runtime, runtime=worker_runtime, orphaned=True))
+        if not match and self._discover and (workload := self._without_a_server(argv, worker_runtime, origin.parent)):
+            match = Match(workload)
         is_of_interest = match or worker_runtime or runtime_of(argv) or starts_a_container(argv)
         info = ProcessInfo(
             process,
@@ -113,15 +121,25 @@ class Inspector:
         return replace(info, match=replace(match, workload=workload))
 
     def could_be_a_workload(self, argv: Argv) -> bool:
-        return bool(worker_runtime_of(argv) or runtime_of(argv) or classify(argv, self._entries, self._discover))
+        is_known = worker_runtime_of(argv) or runtime_of(argv) or part_runtime_of(argv)
+        return bool(is_known or classify(argv, self._entries, self._discover))
+
+    def _without_a_server(self, argv: Argv, worker_runtime: str, parent: int) -> Workload | None:
+        """A part of a model that is served elsewhere, or a worker whose server has gone."""
+        is_rays_worker = worker_runtime and basename("".join(_parents_argv(parent)[:1])) == "raylet"
+        if runtime := worker_runtime if is_rays_worker else part_runtime_of(argv):
+            # The whole model would fail with it, and its priority is not known here.
+            return Workload(key="", name=f"{runtime}-part", runtime=runtime, protected=True)
+        if worker_runtime and not self._has_owner(parent):
+            role = Role.MODEL if worker_runtime == "ollama" else Role.WHOLE
+            return Workload(key="", name=worker_runtime, runtime=worker_runtime, role=role, orphaned=True)
+        return None
 
     def _has_owner(self, parent: int) -> bool:
         """A worker whose parent dies passes to init, or to a subreaper. Any Python script may own one by right."""
-        with suppress(*UNREADABLE):
-            argv = argv_of(parent)
-            is_script = is_python(argv) and parent not in self._own_line
-            return is_script or bool(runtime_of(argv) or worker_runtime_of(argv))
-        return False
+        argv = _parents_argv(parent)
+        is_script = is_python(argv) and parent not in self._own_line
+        return is_script or bool(runtime_of(argv) or worker_runtime_of(argv))
 
     def _time_of(self, seconds_after_boot: float) -> float:
         """The same for a process at every look, unless the machine has slept, which our clock does not count."""
@@ -134,6 +152,12 @@ class Inspector:
 def _argv(pid: int) -> list[str]:
     with suppress(PermissionError, psutil.AccessDenied, psutil.ZombieProcess):
         return argv_of(pid)
+    return []
+
+
+def _parents_argv(parent: int) -> list[str]:
+    with suppress(*UNREADABLE):
+        return argv_of(parent)
     return []
 
 

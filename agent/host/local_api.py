@@ -1,7 +1,7 @@
 """JSON over HTTP with a server on this host."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
@@ -15,14 +15,15 @@ MAX_ANSWER_BYTES = 4 * MIB
 
 class RefusedError(UserError):
     def __init__(self, path: str, status: int) -> None:
-        wants_key = status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-        super().__init__("it wants an API key" if wants_key else f"it answers {path} with {status}")
+        self.wants_key = status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+        super().__init__("it wants an API key" if self.wants_key else f"it answers {path} with {status}")
         self.status = status
 
 
 @dataclass(frozen=True, slots=True)
 class LocalApi:
     address: Address
+    key: str = field(default="", repr=False)
 
     def get(self, path: str) -> Any:
         return _parsed(path, self._request("GET", path, None, TIMEOUT_SECONDS))
@@ -40,7 +41,13 @@ class LocalApi:
         data = None if body is None else json.dumps(body).encode()
         try:
             status, content = request(
-                method, url, data, seconds=seconds, most_bytes=MAX_ANSWER_BYTES, address=self.address
+                method,
+                url,
+                data,
+                seconds=seconds,
+                most_bytes=MAX_ANSWER_BYTES,
+                address=self.address,
+                bearer_token=self.key,
             )
         except NoAnswerError:
             raise UserError("it does not answer") from None

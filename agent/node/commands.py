@@ -22,6 +22,15 @@ _WORKERS = {
     "tgi": re.compile(r"text-generation-server serve$"),
     "vllm": re.compile(r"VLLM::(EngineCore|Worker)"),
 }
+# Each holds a part of a model that another process serves, often on another machine.
+_PARTS = {
+    "llamacpp": re.compile(
+        r"(ggml|llama)-rpc-server( |$)|rpc-server( -[Hptdcm]| --(host|port|threads|device|cache|mem))?$"
+    ),
+    "vllm": re.compile(r"ray::RayWorker(Wrapper|Proc)\b"),
+}
+# The whole command line, since people also run Ollama's llama-server and Ollama's weights by hand.
+_OLLAMAS_LLAMA_SERVER = re.compile(r".*/ollama/llama-server --model .*sha256-\w+ --port \d+ --host \S+ --no-webui\b")
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?", re.IGNORECASE)
 _INTERPRETER = re.compile(rf"{_PYTHON.pattern}|(?:ba|da|z|k|a|fi)?sh|node|perl|ruby", re.IGNORECASE)
 _SHELL = re.compile(r"-?(?:ba|da|z|k|a|fi|tc|c)?sh")
@@ -56,12 +65,17 @@ _SPELLINGS = {
 
 def runtime_of(argv: Argv) -> str:
     """The inference server that this command line runs, or an empty string."""
-    return _first_match(_SERVERS, argv)
+    return "" if _is_ollamas_llama_server(argv) else _first_match(_SERVERS, argv)
 
 
 def worker_runtime_of(argv: Argv) -> str:
     """The inference server of which this is a worker, or an empty string."""
-    return _first_match(_WORKERS, argv)
+    return "ollama" if _is_ollamas_llama_server(argv) else _first_match(_WORKERS, argv)
+
+
+def part_runtime_of(argv: Argv) -> str:
+    """The inference server for which this holds a part of a model, or an empty string."""
+    return _first_match(_PARTS, argv)
 
 
 def is_python(argv: Argv) -> bool:
@@ -113,6 +127,10 @@ def option(argv: Argv, name: str) -> str:
 
 def basename(word: str) -> str:
     return word.rpartition("/")[2]
+
+
+def _is_ollamas_llama_server(argv: Argv) -> bool:
+    return "--no-webui" in argv and bool(_OLLAMAS_LLAMA_SERVER.match(" ".join(argv[:8])))
 
 
 def _first_match(patterns: dict[str, re.Pattern[str]], argv: Argv) -> str:

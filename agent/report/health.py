@@ -51,7 +51,7 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
         if not workload.size and not workload.terminating and not snapshot.blind:
             found.append(f"the memory of {with_instance(workload)} cannot be seen, so it is not evicted")
         if workload.orphaned and not workload.terminating:
-            found.append(f"{with_instance(workload)} is orphaned: its server has gone, and left it")
+            found.append(f"{with_instance(workload)} is orphaned: its server has gone, or has lost track of it")
     host_bytes = sum(limit.total_bytes for limit in snapshot.memory.limits if limit.name == HOST)
     if snapshot.unexplained_bytes > host_bytes / 5:
         found.append("nothing explains over a fifth of the host's memory; if a device holds it, declare device memory")

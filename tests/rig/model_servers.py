@@ -142,10 +142,12 @@ class _Server:
 class Ollama(_Server):
     runtime, health = "ollama", "/api/version"
 
-    def __init__(self, models, folder, kernel=None):
+    def __init__(self, models, folder, kernel=None, env=None, stray=()):
+        """`stray` is the command of a child that it has from the start, and knows nothing of."""
         self.port = free_port()
-        env = {"OLLAMA_HOST": f"127.0.0.1:{self.port}", "OLLAMA_NO_CLOUD": "1", "OLLAMA_KEEP_ALIVE": "1h"}
-        super().__init__([tool("ollama"), "serve"], folder, kernel, env)
+        own = {"OLLAMA_HOST": f"127.0.0.1:{self.port}", "OLLAMA_NO_CLOUD": "1", "OLLAMA_KEEP_ALIVE": "1h"}
+        launcher = ["sh", "-c", '"$@" & exec "$0" serve', tool("ollama"), *stray]
+        super().__init__(launcher if stray else [tool("ollama"), "serve"], folder, kernel, own | (env or {}))
         for name in LAYERS:
             (folder / "Modelfile").write_text(f"FROM {models / name}.gguf\n")
             self.command("create", name, "-f", folder / "Modelfile")
@@ -165,10 +167,11 @@ class Ollama(_Server):
 class Router(_Server):
     runtime, health = "llamacpp", "/health"
 
-    def __init__(self, models, folder, kernel=None, api_key=None):
+    def __init__(self, models, folder, kernel=None, api_key=None, extra=(), env=None):
+        """`api_key` is what its clients send. `extra` flags or `env` make it ask for one."""
         self.port = free_port()
         flags = ["--models-dir", models, "--port", str(self.port), "--threads", "1", "--ctx-size", "2048", "--offline"]
-        super().__init__([tool("llama-server"), *flags, *(["--api-key", api_key] if api_key else [])], folder, kernel)
+        super().__init__([tool("llama-server"), *flags, *extra], folder, kernel, env)
         self.headers |= {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
     def name(self, model):

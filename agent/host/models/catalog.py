@@ -13,7 +13,7 @@ from agent.host.models.daemon import Daemon
 from agent.host.models.servers import SERVERS
 from agent.host.trees import Family
 from agent.node.commands import runtime_of
-from agent.policy.workload import Role
+from agent.policy.workload import Priority, Role, Workload
 
 Table = Mapping[int, ProcessInfo]
 
@@ -110,7 +110,17 @@ class Catalog:
             if owner and owner.workload and not names and self._has_model_entries:
                 yield owner.as_workload(replace(owner.workload, policy_known=False))  # it may hold a protected model
             if match.entries - owners_entries or (self._discover and not owner):
+                match = _as_orphan(match.workload) if daemon.has_lost(child) else match
                 yield self._inspector.with_match(replace(child, argv=argv), match)
+
+
+def _as_orphan(model: Workload) -> Match:
+    """No request reaches it, so its model's policy does not apply, and it goes first."""
+    return Match(
+        Workload(
+            key="", name=model.name, role=Role.MODEL, runtime=model.runtime, priority=Priority.BATCH, orphaned=True
+        )
+    )
 
 
 def _with_containers(daemon_pid: int, table: Table) -> Table:

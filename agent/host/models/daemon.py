@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from agent.common.errors import UserError
 from agent.common.jobs import Clock, in_background
 from agent.host.inspection import ProcessInfo
-from agent.host.local_api import LocalApi
+from agent.host.local_api import LocalApi, RefusedError
 from agent.host.models.address import listening_address
 from agent.host.models.server import ModelServer, Names
 from agent.node.commands import Argv
@@ -27,6 +27,7 @@ class Daemon:
         self.server = server
         self.failure = ""
         self._pid = pid
+        self._key = ""  # kept, since its file may change while the daemon runs
         self._on_change = on_change
         self._clock = clock
         self._names: Names = {}
@@ -40,6 +41,9 @@ class Daemon:
     def names(self) -> Names:
         is_stale = self.failure and self._clock() - self._answered_at > TRUSTED_SECONDS
         return {} if is_stale else self._names
+
+    def has_lost(self, child: ProcessInfo) -> bool:
+        return not self.failure and child.key in self.server.orphans
 
     def refresh_if_due(self, children: Sequence[ProcessInfo]) -> None:
         models = [child for child in children if self.server.model_id(child)]
@@ -71,12 +75,25 @@ class Daemon:
         return [self.server.model_id(child) for child in self._children]
 
     def _api(self) -> LocalApi:
-        return LocalApi(listening_address(self._pid))
+        return LocalApi(listening_address(self._pid), self._key)
+
+    def _knowledge(self) -> tuple[object, ...]:
+        return self._names, self._model_ids(), self.server.orphans, self.failure
+
+    def _ask_for_names(self) -> Names:
+        """Its key is looked for only once it wants one."""
+        try:
+            return self.server.names(self._api(), self._children)
+        except RefusedError as refusal:
+            if not refusal.wants_key or not (key := self.server.api_key(self._pid)):
+                raise
+        self._key = key
+        return self.server.names(self._api(), self._children)
 
     def _ask(self) -> None:
-        before = (self._names, self._model_ids(), self.failure)
+        before = self._knowledge()
         try:
-            names = self.server.names(self._api(), self._children)
+            names = self._ask_for_names()
             if not all(name and isinstance(name, str) for known in names.values() for name in known):
                 raise TypeError
         except UserError as error:
@@ -87,5 +104,5 @@ class Daemon:
             self._names = names
             self._answered_at = self._clock()
             self.failure = ""
-        if before != (self._names, self._model_ids(), self.failure):
+        if before != self._knowledge():
             self._on_change()

@@ -1,22 +1,26 @@
 """llama.cpp's router, as of build 9222. A child is `llama-server --port N --alias NAME --model ...`."""
 
+import csv
 from collections.abc import Sequence
 from http import HTTPStatus
 
 from agent.common.errors import UserError
 from agent.host.inspection import ProcessInfo
 from agent.host.local_api import LocalApi, RefusedError
-from agent.host.models.server import Names
+from agent.host.models.keys import given, key_in_file
+from agent.host.models.server import ModelServer, Names
 from agent.node.commands import MODEL_OPTIONS, Argv, basename, option
 
 
-class LlamaRouter:
+class LlamaRouter(ModelServer):
     runtime = "llamacpp"
     # It would take that for an order to stop the model's next process, and so fail the next request.
     needs_unload_after_kill = False
     runs_any_program = False
+    how_to_keep = "to keep it, raise the router's --models-max"
 
     def __init__(self, argv: Argv) -> None:
+        self._argv = argv
         self._prefix = option(argv, "--api-prefix").rstrip("/")
 
     @staticmethod
@@ -33,6 +37,13 @@ class LlamaRouter:
 
     def model_id(self, child: ProcessInfo) -> str:
         return option(child.argv, "--alias") if option(child.argv, "--port") else ""
+
+    def api_key(self, pid: int) -> str:
+        """It accepts each key of a list, and each line of a file."""
+        if keys := given(pid, self._argv, "--api-key", "LLAMA_API_KEY"):
+            return next(filter(None, next(csv.reader(keys.splitlines()))), "")
+        path = given(pid, self._argv, "--api-key-file", "LLAMA_ARG_API_KEY_FILE")
+        return key_in_file(pid, path) if path else ""
 
     def names(self, api: LocalApi, children: Sequence[ProcessInfo]) -> Names:
         # /models answers without an API key. /props does not, and nor would an unload.

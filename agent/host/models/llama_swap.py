@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 from agent.host.inspection import ProcessInfo
 from agent.host.local_api import LocalApi
 from agent.host.models.address import listening_ports
-from agent.host.models.server import Names
+from agent.host.models.server import ModelServer, Names
 from agent.node.commands import Argv
 from agent.node.processes import UNREADABLE, argv_of
 
@@ -16,10 +16,11 @@ from agent.node.processes import UNREADABLE, argv_of
 UNLOAD_SECONDS = 600.0
 
 
-class LlamaSwap:
+class LlamaSwap(ModelServer):
     runtime = "llama-swap"
     needs_unload_after_kill = False
     runs_any_program = True
+    how_to_keep = "to keep it, give it a group with `persistent: true` in llama-swap's config"
 
     def __init__(self, argv: Argv) -> None:
         self._ids: dict[str, str] = {}  # by the child's key

@@ -16,6 +16,8 @@ class ModelServer(Protocol):
     runtime: str
     needs_unload_after_kill: bool  # even if it was asked to unload that model before
     runs_any_program: bool  # as its children, which are then workloads without it too
+    how_to_keep: str  # advice, for when it unloads a protected model to load another
+    orphans: frozenset[str] = frozenset()  # the keys of the children that it has lost track of; `names` sets this
 
     def __init__(self, argv: Argv) -> None: ...
 
@@ -25,6 +27,10 @@ class ModelServer(Protocol):
 
     def model_id(self, child: ProcessInfo) -> str:
         """The same each time that the model is loaded. Empty if this child holds none."""
+
+    def api_key(self, pid: int) -> str:
+        """The one that this daemon was started with. Empty if there is no telling."""
+        return ""
 
     def names(self, api: LocalApi, children: Sequence[ProcessInfo]) -> Names:
         """Of every model that it has, loaded or not. `children` are those with a model id."""

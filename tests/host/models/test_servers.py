@@ -185,9 +185,13 @@ def test_an_entry_for_a_model_that_is_not_loaded_is_no_slip(host, server, start_
 @pytest.mark.parametrize("fault", ["wants an API key", "does not answer"])
 def test_a_model_that_cannot_be_named_stays_and_the_loop_goes_on(host, start_server, start_agent, fault):
     protect_chat_and_offer_embed(host)
-    router = start_server(Router, api_key="secret" if "key" in fault else None)
+    keys = host.folder / "keys"
+    keys.write_text("secret\n")
+    router = start_server(Router, api_key="secret", extra=["--api-key-file", keys])
     loaded = {router.load("chat"), router.load("embed")}
-    if "key" not in fault:
+    if "key" in fault:
+        keys.write_text("changed since it started\n")
+    else:
         router.process.send_signal(signal.SIGSTOP)
     other = host.workload("other")
     agent = start_agent(*host.flags, *EVICTING)
