@@ -26,6 +26,7 @@ class Rung(StrEnum):
     UNLOAD = "unload"
     SUPERVISOR = "supervisor"  # or a stopCommand
     TERMINATE = "terminate"
+    TERMINATE_REST = "terminate_rest"
     KILL = "kill"
     EVICT = "evict"
     END_CGROUP = "end_cgroup"
@@ -36,6 +37,7 @@ class Remedy:
     rung: Rung
     start: Callable[[], Outcome | None]  # returns the answer, if it brings one. Raises a UserError if it fails
     seconds: float = math.inf  # its deadline, from its start. It also gets the time that the one before left unused
+    held_until: Callable[[], float] = lambda: 0.0  # its deadline moves to this time, if that is later
     asks: str = ""  # the program that `start` waits for. It then runs on a thread of its own
     is_prelude: bool = False  # the next remedy follows as soon as `start` returns
     undo: Callable[[], None] | None = None  # mends what it left half done, once a later remedy has ended the victim
@@ -107,6 +109,8 @@ class Ladder:
         if self._taken and not self._left and not self._taken[-1].remedy.asks:
             # The last remedy is repeated: a victim may fork, and a kubelet restarts what it does not know as evicted.
             self._start(self._taken[-1])
+        for latest in self._taken[-1:]:
+            latest.deadline = max(latest.deadline, latest.remedy.held_until())
         while self._is_next_due():
             self._take_next()
         self.outcome = self.outcome or self._answer()

@@ -17,7 +17,7 @@ from agent.host.signals import why_unsignallable
 from agent.host.sizes import TreeSizes
 from agent.host.stopping import StoppingTree
 from agent.host.supervisors.starts import Starts
-from agent.host.supervisors.supervision import Supervision
+from agent.host.supervisors.supervision import Supervision, entry_with_commands
 from agent.host.supervisors.warnings import Warnings
 from agent.host.trees import Tree
 from agent.ladder import Remedy, Stop
@@ -29,6 +29,7 @@ from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.level import Level, reading
 from agent.policy.outcome import Outcome, Result
+from agent.policy.reasons import Trigger
 from agent.policy.snapshot import Inventory, Memory
 from agent.policy.workload import Role, Size, Workload
 
@@ -161,7 +162,7 @@ class HostBackend:
             return Outcome(attempt.id, Result.CANCELLED, "it has exited or changed")
         if not is_needed():
             return Outcome(attempt.id, Result.CANCELLED, "memory has recovered")
-        stopping = StoppingTree(tree, self._scanner, self._on_change)
+        stopping = StoppingTree(tree, attempt, self._scanner, self._on_change, self._clock)
         why_not = why_unsignallable(tree.root.process)
         if not (remedies := self._remedies(stopping, attempt, block, may_signal=not why_not)):
             return Outcome(attempt.id, Result.DENIED, why_not)
@@ -236,10 +237,13 @@ class HostBackend:
         supervised = self._supervision.remedy(tree, trees, attempt, block or self._block_of(tree.workload))
         if not may_signal:
             return (supervised,) if supervised else ()
-        if supervised:
+        # systemd and Docker would send a signal of their own in place of the one on which it saves.
+        saves_on_signal = tree.workload.stop_signal and attempt.trigger != Trigger.RESPAWN
+        if supervised and (entry_with_commands(tree) or not saves_on_signal):
             half = grace_seconds / 2
-            return replace(supervised, seconds=half), stopping.terminate(half), stopping.kill()
-        return stopping.terminate(grace_seconds), stopping.kill()
+            supervised = stopping.with_time_to_save(replace(supervised, seconds=half), half)
+            return supervised, *stopping.ask_to_stop(half), stopping.kill()
+        return *stopping.ask_to_stop(grace_seconds), stopping.kill()
 
     def _is_back(self, victim: Workload) -> bool:
         self.rescan()

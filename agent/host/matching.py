@@ -107,6 +107,8 @@ def _configured(exact: Sequence[Entry], near: Sequence[Entry], runtime: str, mod
         runtime=(exact[0].runtime if exact else "") or runtime,
         device_bytes=applying[0].device_bytes,
         gpu_limit_bytes=max((entry.gpu_limit_bytes for entry in exact), default=0),
+        stop_signal=next((entry.stop_signal for entry in exact if entry.stop_signal), 0),
+        grace_seconds=max((entry.grace_seconds for entry in exact if entry.grace_seconds), default=None),
         expected_bytes=max((entry.expected_bytes for entry in exact), default=0),
         expected_gpu_bytes=max((entry.expected_gpu_bytes for entry in exact), default=0),
     )

@@ -83,9 +83,13 @@ def is_python(argv: Argv) -> bool:
     return bool(argv) and (bool(_PYTHON.fullmatch(basename(argv[0]))) or argv[0].startswith("ray::"))
 
 
+def is_shell(program: str) -> bool:
+    return bool(_SHELL.fullmatch(program))
+
+
 def is_wrapper(argv: Argv) -> bool:
     program = basename(argv[0]).split(":")[0]
-    if _SHELL.fullmatch(program):
+    if is_shell(program):
         return any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in argv[1:])
     return bool(_WRAPPER.fullmatch(program)) or command(argv)[0] in ("llmkube-watchdog", "kubectl-llmkube_watchdog")
 

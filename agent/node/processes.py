@@ -83,6 +83,14 @@ def resident_of(pid: int) -> Resident:
     return Resident(int(pages[1]) * mmap.PAGESIZE, int(pages[2]) * mmap.PAGESIZE)
 
 
+def ignores_signal(pid: int, number: int) -> bool:
+    """False if that cannot be read."""
+    with suppress(*UNREADABLE):
+        mask = (read(f"{psutil.PROCFS_PATH}/{pid}/status") or b"").partition(b"\nSigIgn:")[2].split()[0]
+        return bool(int(mask, 16) >> (number - 1) & 1)
+    return False
+
+
 def process_key(pid: int, origin: Origin) -> str:
     """Unlike its PID, it is never another's."""
     return f"{pid}@{origin.seconds_after_boot:.2f}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from agent.common.backoff import LONGEST_RETRY_AFTER_SECONDS, backoff_seconds
 from agent.common.text import digest
 from agent.policy.config import Mode, Policy
+from agent.policy.forecast import saving_seconds
 from agent.policy.ledger import Attempt, Ledger, Refusal, Stage
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Snapshot
@@ -112,11 +113,13 @@ def _shows_acceptance(attempt: Attempt, victim: Workload | None) -> bool:
 def _observed(attempt: Attempt, victim: Workload | None, snapshot: Snapshot) -> Attempt:
     if attempt.stage == Stage.REQUESTED or not (attempt.accepted or _shows_acceptance(attempt, victim)):
         return attempt
-    is_overdue = _waited(attempt, snapshot) > attempt.grace_seconds + OVERDUE_SECONDS
+    is_saving = attempt.victim.is_saving or bool(victim and victim.is_saving)
+    period = saving_seconds(attempt) if is_saving else attempt.grace_seconds
+    is_overdue = _waited(attempt, snapshot) > period + OVERDUE_SECONDS
     stage = Stage.OVERDUE if is_overdue else Stage.STOPPING
     # An agent that takes this up must find the victim's processes, also those that it has forked since.
     member_keys = victim.member_keys if victim else ()
-    return replace(attempt, stage=stage, victim=replace(attempt.victim, member_keys=member_keys))
+    return replace(attempt, stage=stage, victim=replace(attempt.victim, member_keys=member_keys, is_saving=is_saving))
 
 
 def _refusal(key: str, answer: Outcome, earlier: Refusal | None, now: float) -> Refusal:

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable
 
 from agent.policy.config import Mode, Policy
+from agent.policy.ledger import Attempt
 from agent.policy.level import critical_bytes, watched_limits
+from agent.policy.reasons import Trigger
 from agent.policy.snapshot import Limit, Memory
 from agent.policy.usage import limits_of
 from agent.policy.workload import Workload
@@ -13,6 +15,9 @@ from agent.policy.workload import Workload
 STOP_OVERHEAD_SECONDS = {Mode.HOST: 0.5, Mode.KUBERNETES: 5.0}
 # The Eviction API counts whole seconds, and 0 would delete the pod without waiting for it.
 MIN_GRACE_SECONDS = 1.0
+SAVING_PERIODS = 6  # the most grace periods that a victim gets while it writes
+# With any other trigger, production is waiting for the memory or has lost its speed, though nothing fills.
+_PATIENT_TRIGGERS = (Trigger.CRITICAL, Trigger.FORECAST, Trigger.GPU_LIMIT, Trigger.RESPAWN, Trigger.RESUME)
 
 
 def seconds_to_critical(memory: Memory, policy: Policy) -> float:
@@ -36,14 +41,23 @@ def grace_seconds(workload: Workload, memory: Memory, policy: Policy) -> float:
     return max(MIN_GRACE_SECONDS, min(_full_grace(workload, policy), spare / 2))
 
 
+def saving_seconds(attempt: Attempt) -> float:
+    """The longest period of a process that keeps writing. One that declares its own gets no more than that."""
+    is_patient = attempt.trigger in _PATIENT_TRIGGERS and attempt.victim.grace_seconds is None
+    return attempt.grace_seconds * (SAVING_PERIODS if is_patient else 1)
+
+
 def is_out_of_time(workload: Workload, waited_seconds: float, memory: Memory) -> bool:
     """Whether a process in its grace period must be killed now. At a steady rate that is when the period ends."""
     return waited_seconds >= seconds_left(limits_of(workload, memory.limits)) - STOP_OVERHEAD_SECONDS[Mode.HOST]
 
 
 def _full_grace(workload: Workload | None, policy: Policy) -> float:
-    own = workload.grace_seconds if workload else None
-    return policy.max_grace_period if own is None else min(own, policy.max_grace_period)
+    """An entry's period is the operator's own word. A pod's is its author's, or Kubernetes' default."""
+    if not workload or workload.grace_seconds is None:
+        return policy.max_grace_period
+    own = workload.grace_seconds
+    return own if policy.mode == Mode.HOST else min(own, policy.max_grace_period)
 
 
 def _seconds_until(limit: Limit, floor_bytes: int) -> float:

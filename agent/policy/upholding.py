@@ -1,6 +1,7 @@
 """The stops that make an earlier eviction hold: of a respawn, and of a victim that an earlier agent left."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from agent.policy.attempts import is_interrupted
 from agent.policy.blocks import is_respawn
@@ -24,6 +25,6 @@ def repeat_stops(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator
             continue
         if attempt := attempts.get(workload.key):
             if is_interrupted(attempt, workload, policy):
-                yield workload, Trigger.RESUME
+                yield replace(workload, is_saving=attempt.victim.is_saving), Trigger.RESUME
         elif workload.policy_known and any(is_respawn(workload, block) for block in blocks):
             yield workload, Trigger.RESPAWN

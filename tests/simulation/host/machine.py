@@ -280,6 +280,7 @@ class Machine:
                 f"agent.host.{module}.argv_of": self._argv
                 for module in ("births", "inspection", "supervisors.warnings")
             },
+            "agent.host.writing.Writing.look": lambda *_: None,
             "agent.host.backend.BIRTH_POLL_SECONDS": 1,
             "agent.host.backend.ALERT_SCAN_SECONDS": 2,
             "agent.host.inspection.cpu_ns_of": lambda _: None,
