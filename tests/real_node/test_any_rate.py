@@ -7,13 +7,13 @@ import pytest
 
 from tests.real_node.scenario import BATCH, PROD, RESERVED, SETTLE_SECONDS, UNDER_THE_CEILING, Scenario, fate
 from tests.real_node.shell import items, kubectl, until
+from tests.real_node.watchdog import AS_IN_THE_README
 from tests.real_node.workloads import NAMESPACE, Workload, condition, is_ready
 
 pytestmark = pytest.mark.timeout(1200)
 five_times = pytest.mark.parametrize("attempt", [1, 2, 3, 4, 5])
 three_times = pytest.mark.parametrize("attempt", [1, 2, 3])
 AT_ONCE = 0
-BACKSTOP = {"kernelBackstop": "true", "maxEvictions": 99}
 BEST_EFFORT = Scenario(replace(PROD, requests_mib=0), replace(BATCH, requests_mib=0))
 NEWCOMER = Workload("newcomer", "normal", holds_mib=660, requests_mib=100)
 SCENARIOS = {"burstable": (Scenario(), {}), "best_effort": (BEST_EFFORT, {}), "ceiling": (UNDER_THE_CEILING, RESERVED)}
@@ -22,7 +22,7 @@ SCENARIOS = {"burstable": (Scenario(), {}), "best_effort": (BEST_EFFORT, {}), "c
 def start(scenario, node, watchdog, kubelet=None):
     """Returns once the kernel has been told whom to take."""
     node.use_kubelet(**kubelet or {})
-    watchdog.have_ready_to_evict(**BACKSTOP)
+    watchdog.have_ready_to_evict(**AS_IN_THE_README)
     scenario.start()
     watchdog.wait_until_it_sees(2)
     until("the backstop", lambda: [adjustment(node, name) for name in ("batch", "prod")] == [1000, 0])
@@ -134,7 +134,7 @@ def test_a_kill_by_the_kernel_wakes_the_agent(node, watchdog):
     node.use_kubelet()
     watchdog.uninstall()
     Scenario().start()
-    watchdog.install(**BACKSTOP, memoryWatchdogInterval="1h", memoryPressureWarning="11%")
+    watchdog.install(**AS_IN_THE_README, memoryWatchdogInterval="1h", memoryPressureWarning="11%")
     until("the backstop", lambda: adjustment(node, "batch") == 1000)
     node.sh("echo f >/proc/sysrq-trigger")
     BATCH.wait_until_held()

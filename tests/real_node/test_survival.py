@@ -6,6 +6,7 @@ import pytest
 
 from tests.real_node.scenario import BATCH, PROD, RESERVED, UNDER_THE_CEILING, Scenario, fate
 from tests.real_node.shell import until
+from tests.real_node.watchdog import AS_IN_THE_README
 from tests.real_node.workloads import Workload, condition
 
 pytestmark = pytest.mark.timeout(1200)
@@ -16,7 +17,7 @@ five_times = pytest.mark.parametrize("attempt", [1, 2, 3, 4, 5])
 def play(node, watchdog, record):
     def play(scenario, rate, kubelet=None, **settings):
         node.use_kubelet(**kubelet or {})
-        watchdog.have_ready_to_evict(**settings)
+        watchdog.have_ready_to_evict(**AS_IN_THE_README | settings)
         scenario.start()
         watchdog.wait_until_it_sees(2)
         evictions = watchdog.metric("evictions_total")
@@ -38,28 +39,15 @@ def assert_batch_gave_way(outcome, watchdog, scenario):
 
 
 @five_times
-@pytest.mark.parametrize("rate", [20, 50])
+@pytest.mark.parametrize("rate", [20, 50, 100])
 def test_prod_survives(play, watchdog, rate, attempt):
     assert_batch_gave_way(play(Scenario(), rate), watchdog, Scenario())
 
 
-@five_times
-def test_prod_survives_100_mib_per_second_with_evict_ahead(play, watchdog, attempt):
-    assert_batch_gave_way(play(Scenario(), 100, evictAhead="true"), watchdog, Scenario())
-
-
-@five_times
-def test_at_100_mib_per_second_the_agent_chooses_batch_even_if_late(play, watchdog, attempt):
-    """Survival is recorded but not promised: Critical leaves 2 s, and a kubelet takes longer to stop a pod."""
-    outcome = play(Scenario(), 100)
-    assert outcome.batch == "evicted"
-    assert outcome.prod != "evicted"
-
-
-@pytest.mark.parametrize(("rate", "ahead"), [(20, "false"), (50, "false"), (100, "true")])
-def test_prod_survives_a_victim_that_wants_30_seconds(play, watchdog, rate, ahead):
+@pytest.mark.parametrize("rate", [20, 50, 100])
+def test_prod_survives_a_victim_that_wants_30_seconds_with_no_backstop(play, watchdog, rate):
     scenario = Scenario().with_grace(30)
-    assert_batch_gave_way(play(scenario, rate, evictAhead=ahead), watchdog, scenario)
+    assert_batch_gave_way(play(scenario, rate, kernelBackstop="false"), watchdog, scenario)
 
 
 def test_prod_survives_at_the_pods_ceiling(play, node, watchdog):

@@ -12,6 +12,7 @@ from tests.real_node.shell import items, kubectl, until
 RELEASE = "llmkube-watchdog"
 NAMESPACE = "watchdog"
 HERE = f"--namespace={NAMESPACE}"
+AS_IN_THE_README = {"kernelBackstop": "true"}  # beside eviction
 MAX_EVICTIONS = 3  # the default budget
 # Python runs some forty times slower under emulation, so a whole emulated core is far less than the chart's default.
 CPU = "1"

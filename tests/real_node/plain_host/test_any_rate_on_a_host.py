@@ -1,4 +1,4 @@
-"""`prod` takes its memory in one call, beside a `batch` that leaves no room for it. Both are another user's units."""
+"""`prod` grows beside a `batch` that leaves no room for it. Both are another user's units."""
 
 import time
 
@@ -13,17 +13,17 @@ pytestmark = pytest.mark.timeout(1200)
 five_times = pytest.mark.parametrize("attempt", [1, 2, 3, 4, 5])
 PORTS = {"prod": 8001, "batch": 8002}
 START_MIB, FULL_MIB = 600, 1350
-DROP_IN = "/etc/systemd/system/llmkube-watchdog.service.d/backstop.conf"
+AT_ONCE = 0
+DOWN = ("inactive", "failed")
 
 
-def config(backstop=False, **prod):
+def config(**prod):
     entries = [
         {"name": "prod", "match": {"cmdline": "prod 8001"}, "priority": "critical"} | prod,
         {"name": "batch", "match": {"cmdline": "batch 8002"}, "priority": "batch"},
     ]
     return {
         "evictionEnabled": True,
-        "kernelBackstop": backstop,
         "stateDir": "/var/lib/llmkube-watchdog",
         "workloads": entries,
     }
@@ -48,23 +48,23 @@ def outcome(guest, kills):
     return {"prod": states[0], "batch": states[1], "kernel_kills": kernel_kills(guest) - kills}
 
 
-def play(guest):
+def play(guest, rate=AT_ONCE):
     kills = kernel_kills(guest)
-    growth = grow((NODE_IP, PORTS["prod"]), START_MIB, FULL_MIB, 0)
+    growth = grow((NODE_IP, PORTS["prod"]), START_MIB, FULL_MIB, rate)
     return outcome(guest, kills) | {"reached_mib": growth.reached_mib, "mib_per_second": round(growth.mib_per_second)}
 
 
 @five_times
-def test_with_the_backstop(guest, record, attempt):
-    guest.write(DROP_IN, "[Service]\nCapabilityBoundingSet=CAP_DAC_OVERRIDE CAP_SYS_RESOURCE\n")
+@pytest.mark.parametrize("rate", [20, 50, 100, AT_ONCE])
+def test_prod_survives_with_only_priorities(guest, record, rate, attempt):
     start(guest, "prod")
     start(guest, "batch")
-    guest.restart_agent(config(backstop=True))
+    guest.restart_agent(config())
     until("the backstop", lambda: [row["oom_score_adj"] for row in guest.status()["kernel_order"]] == [1000, 0])
-    result = play(guest)
+    result = play(guest, rate)
     record(**result)
-    guest.sh(f"rm {DROP_IN}")
-    assert (result["prod"], result["batch"], result["reached_mib"]) == ("active", "failed", FULL_MIB)
+    assert (result["prod"], result["batch"] in DOWN, result["reached_mib"]) == ("active", True, FULL_MIB)
+    assert rate == AT_ONCE or result["kernel_kills"] == 0
 
 
 @five_times
@@ -75,7 +75,7 @@ def test_with_make_room(guest, record, attempt):
     start(guest, "prod", FULL_MIB, f"ExecStartPre=+{WATCHDOG} make-room prod")
     result = outcome(guest, kills)
     record(**result)
-    assert result == {"prod": "active", "batch": "failed", "kernel_kills": 0}
+    assert (result["prod"], result["batch"] in DOWN, result["kernel_kills"]) == ("active", True, 0)
     assert ["room is needed for prod" in line["message"] for line in guest.events("evicted")] == [True]
 
 

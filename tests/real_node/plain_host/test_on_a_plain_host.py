@@ -16,7 +16,6 @@ USERS_SYSTEMCTL = "systemctl --user -M ollama@"
 SPIKE_ENTRY = {"name": "spike", "match": {"cmdline": "--workload=spike."}, "evictionProtection": True}
 SETTINGS = {
     "evictionEnabled": True,
-    "supervisors": True,
     "memoryPressureWarning": "1000Mi",
     "memoryPressureCritical": "900Mi",
     "recoveryPeriod": "5s",
@@ -101,11 +100,60 @@ def test_a_unit_that_holds_another_workload_is_not_stopped(guest):
     guest.write("/etc/systemd/system/batch.service", unit)
     guest.sh("systemctl daemon-reload && systemctl start batch")
     guest.restart_agent(SETTINGS)
-    until("the warning", lambda: any("also holds spike" in note for note in guest.status()["notes"]))
+    until("the warning", lambda: any("would reach spike too" in note for note in guest.status()["notes"]))
     spike(guest)
     until("batch to be signalled", lambda: guest.events("evicted") and "batch" not in guest.workloads())
     assert guest.sh("systemctl show --value -p SubState batch").strip() == "auto-restart"
     guest.sh("pkill -f '[w]orkload=spike'")
+
+
+@pytest.mark.parametrize(
+    ("of_prod", "of_batch", "victim"),
+    [
+        ("Requires=batch.service", "", "batch"),
+        ("PartOf=between.target", "", "batch"),
+        ("Requires=batch.service", "[Service]\nRestart=always", "low"),
+        ("BindsTo=batch.service", "", "low"),
+        ("", "PropagatesStopTo=prod.service", "low"),
+        ("StopWhenUnneeded=yes", "Wants=prod.service", "low"),
+    ],
+)
+def test_no_stop_reaches_a_unit_that_is_tied_to_the_victims(guest, of_prod, of_batch, victim):
+    """`batch` is signalled where only a stop would reach `prod`, and passed over where its exit would too."""
+    guest.write("/etc/systemd/system/between.target", "[Unit]\nRequires=batch.service\n")
+    entries = [SPIKE_ENTRY]
+    for name, priority, lines in (("prod", "critical", of_prod), ("batch", "batch", of_batch), ("low", "low", "")):
+        guest.write(f"/etc/systemd/system/{name}.service", f"[Service]\nExecStart={hog(name, 70)}\n[Unit]\n{lines}\n")
+        entries.append({"name": name, "match": {"cmdline": f"--workload={name}."}, "priority": priority})
+    # One at a time, and `batch` first: nothing may find `prod` unneeded.
+    guest.sh("systemctl daemon-reload && for unit in batch between.target prod low; do systemctl start $unit; done")
+    prods_run = "systemctl show -p ActiveState -p InvocationID prod"
+    before = guest.sh(prods_run)
+    assert "ActiveState=active" in before
+    guest.restart_agent(SETTINGS | {"workloads": entries, "maxEvictions": 1})
+    warning = "would reach prod too" if victim == "batch" else "would stop prod with it"
+    until("the warning", lambda: any(warning in note for note in guest.status()["notes"]))
+    spike(guest)
+    until("the victim to go", lambda: guest.events("evicted") and victim not in guest.workloads())
+    time.sleep(5)
+    assert [line["name"] for line in guest.events("evicted")] == [victim]
+    assert guest.sh(prods_run) == before
+
+
+def test_a_container_that_its_unit_runs_as_a_quadlet_would_is_stopped_through_the_unit(guest):
+    """Quadlet came with Podman 4.4. This unit runs the container in the same way."""
+    flags = "--name=batch --replace --rm -d --cgroups=split --sdnotify=conmon --network none"
+    service = "Type=notify\nNotifyAccess=all\nDelegate=yes\nKillMode=mixed\nRestart=always\nTimeoutStartSec=300"
+    commands = f"ExecStart=podman run {flags} {CONTAINER} {BATCH}\nExecStop=podman rm -f -i -t 1 batch"
+    guest.write("/etc/systemd/system/batch.service", f"[Service]\n{service}\n{commands}\n")
+    guest.sh("systemctl daemon-reload && systemctl start batch")
+    spike(guest)
+    until("the spike", lambda: int(guest.sh("grep MemAvailable /proc/meminfo").split()[1]) < 700 << 10)
+    guest.restart_agent(SETTINGS | {"maxGracePeriod": "60s"})
+    until("the stop", lambda: guest.sh("systemctl is-active batch || true").strip() in ("inactive", "failed"))
+    assert guest.events("stop_request_failed") == guest.events("respawn_stopped") == []
+    guest.sh("systemctl stop spike")
+    until("the start", lambda: guest.events("victim_started") and "batch" in guest.workloads())
 
 
 @pytest.mark.parametrize("supervisor", ["systemd", "docker"])

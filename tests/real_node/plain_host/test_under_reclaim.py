@@ -16,7 +16,8 @@ THRESHOLD_MIB = 1100
 @pytest.mark.parametrize(("reclaims", "pins"), [(False, True), (True, True), (True, False)])
 def test_the_reaction(guest, record, reclaims, pins, attempt):
     guest.write("/opt/crossing.py", Path(__file__).with_name("crossing.py").read_text())
-    guest.write(DROP_IN, f"[Service]\nMemoryLow=0\nLimitMEMLOCK={'infinity' if pins else '8M'}\n")
+    no_pinning = "LimitMEMLOCK=8M\nCapabilityBoundingSet=~CAP_SYS_RESOURCE\n"
+    guest.write(DROP_IN, f"[Service]\nMemoryLow=0\n{'' if pins else no_pinning}")
     for name in ("prod", "batch"):
         guest.write(f"/etc/systemd/system/{name}.service", f"[Service]\nExecStart={hog(name, 50)}\n")
     guest.sh("systemctl daemon-reload && systemctl start prod batch")
@@ -25,7 +26,9 @@ def test_the_reaction(guest, record, reclaims, pins, attempt):
         for name, priority in (("prod", "high"), ("batch", "batch"))
     ]
     thresholds = {"memoryPressureCritical": f"{THRESHOLD_MIB}Mi", "memoryPressureWarning": f"{THRESHOLD_MIB + 100}Mi"}
-    guest.restart_agent({"evictionEnabled": True, "friendlyFireGuard": 0, "workloads": entries} | thresholds)
+    # What is timed is the way from the crossing to the agent's own signal.
+    settings = {"evictionEnabled": True, "evictAhead": False, "supervisors": False, "friendlyFireGuard": 0}
+    guest.restart_agent(settings | thresholds | {"workloads": entries})
     guest.sh(f"rm {DROP_IN}")
     until("both workloads", lambda: len(guest.workloads()) == 2)
 
