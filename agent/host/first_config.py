@@ -90,7 +90,7 @@ def _match(tree: Tree) -> str:
     """Never the whole command line, which may hold a key."""
     if tree.workload.role == Role.MODEL:
         return f"{{model: {_quoted(glob.escape(tree.workload.model))}}}"
-    program, *words = command(tree.root.argv)
+    program, *words = command(tree.root.known_as or tree.root.argv)
     executable = f"executable: {_quoted(program)}"
     naming = []
     for option in _NAMING_OPTIONS:

@@ -12,6 +12,7 @@ from agent.host.entries import Entry
 from agent.host.matching import Match, classify
 from agent.host.signals import why_unsignallable
 from agent.node.cgroups import cgroup_of
+from agent.node.comfyui import as_comfyui, may_be_comfyui
 from agent.node.commands import (
     Argv,
     basename,
@@ -31,6 +32,7 @@ class ProcessInfo:
     origin: Origin
     match: Match | None = None  # what it would be as the root of a tree
     argv: Argv = ()  # only with a match, or of an inference server, its worker or a container's client
+    known_as: Argv = ()  # its command line under its server's name, if the real one does not have that
     is_worker: bool = False  # of an inference server
     argv_hash: int = 0
     cpu_ns: int | None = field(default=None, compare=False)  # just before it was read
@@ -94,14 +96,16 @@ class Inspector:
         if unchanged and not unchanged.argv and unchanged.argv_hash == argv_hash:
             return replace(unchanged, cpu_ns=cpu_ns)  # it was of no interest, and runs what it ran
         worker_runtime = worker_runtime_of(argv)
-        match = classify(argv, self._entries, self._discover)
+        known_as = as_comfyui(pid, argv)
+        match = classify(argv, self._entries, self._discover, known_as)
         if not match and self._discover and (workload := self._without_a_server(argv, worker_runtime, origin.parent)):
             match = Match(workload)
-        is_of_interest = match or worker_runtime or runtime_of(argv) or starts_a_container(argv)
+        is_of_interest = match or known_as or worker_runtime or runtime_of(argv) or starts_a_container(argv)
         info = ProcessInfo(
             process,
             origin,
             argv=argv if is_of_interest else (),
+            known_as=known_as,
             is_worker=bool(worker_runtime),
             argv_hash=argv_hash,
             cpu_ns=cpu_ns,
@@ -121,7 +125,7 @@ class Inspector:
         return replace(info, match=replace(match, workload=workload))
 
     def could_be_a_workload(self, argv: Argv) -> bool:
-        is_known = worker_runtime_of(argv) or runtime_of(argv) or part_runtime_of(argv)
+        is_known = worker_runtime_of(argv) or runtime_of(argv) or part_runtime_of(argv) or may_be_comfyui(argv)
         return bool(is_known or classify(argv, self._entries, self._discover))
 
     def _without_a_server(self, argv: Argv, worker_runtime: str, parent: int) -> Workload | None:

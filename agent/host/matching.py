@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 from agent.common.text import digest
 from agent.host.entries import Entry
+from agent.node.comfyui import COMFYUI
 from agent.node.commands import MODEL_OPTIONS, Argv, basename, command, is_wrapper, option, options, runtime_of
 from agent.policy.workload import MAX_NAME_LENGTH, Priority, Role, Workload
 
 # A launcher picks these anew at each start, and they say nothing of what the server loads.
 _CHANGING_OPTIONS = ("--port", "--host", "--uds", "--api-key", "--api-key-file", "--log-file", "--slot-save-path")
-# An entry for one of these is consent enough, as it is for a program that the agent does not know.
-_EVICTABLE_WITH_AN_ENTRY = ("llama-swap",)
+# An entry for the command line of one of these is consent enough, as it is for a program that the agent does not know.
+_EVICTABLE_WITH_AN_ENTRY = ("llama-swap", COMFYUI)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,19 +26,22 @@ class Match:
         return frozenset((*self.exact, *self.near))
 
 
-def classify(argv: Argv, entries: Sequence[Entry], discover: bool) -> Match | None:
-    """None if a process with this command line is no workload."""
+def classify(argv: Argv, entries: Sequence[Entry], discover: bool, known_as: Argv = ()) -> Match | None:
+    """None if a process with this command line is no workload. An entry may match what it is `known_as` too."""
     if not argv or is_wrapper(argv):
         return None
-    runtime = runtime_of(argv)
+    runtime = known_as[0] if known_as else runtime_of(argv)
     models = _served_names(argv) if runtime else []
-    exact = tuple(entry for entry in entries if entry.matches(argv, models))
+    lines = (argv, known_as) if known_as else (argv,)
+    exact = tuple(entry for entry in entries if any(entry.matches(line, models) for line in lines))
     if not exact and not (discover and runtime):
         return None
-    near = tuple(entry for entry in _sheltering(entries, exact) if entry.nearly_matches(argv, models))
+    sheltering = _sheltering(entries, exact)
+    near = tuple(entry for entry in sheltering if any(entry.nearly_matches(line, models) for line in lines))
     if not exact and not near:
         return Match(_discovered(argv, runtime))
-    runtime = "" if exact and runtime in _EVICTABLE_WITH_AN_ENTRY else runtime
+    if runtime in _EVICTABLE_WITH_AN_ENTRY and any(entry.matches(argv, models) for entry in exact):
+        runtime = ""
     return Match(_configured(exact, near, runtime, _model_digest(argv, runtime)), exact, near)
 
 

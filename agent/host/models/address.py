@@ -17,11 +17,12 @@ _LISTENING = "0A"
 _LOCAL_ADDRESS = re.compile(r"([\d.]+)\s+/32 host LOCAL")
 
 
-def listening_address(pid: int) -> tuple[str, int]:
+def listening_address(pid: int, likely_port: int = 0) -> tuple[str, int]:
+    """`likely_port` decides only between the ports that it does listen on."""
     folder = f"{psutil.PROCFS_PATH}/{pid}"
     if not (found := _own_listeners(folder)):
         raise UserError("it listens on no TCP port")
-    address, port, _ = listener = found[0]
+    address, port, _ = listener = min(found, key=lambda own: own[1] != likely_port)
     if listener in _listeners("/proc/self"):
         loopback = "127.0.0.1" if address.version == 4 else "::1"
         # Go binds `[::]` for `0.0.0.0`, also where IPv6 has no loopback address.

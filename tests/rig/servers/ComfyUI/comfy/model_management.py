@@ -1,0 +1,1 @@
+"""The agent knows ComfyUI by this file."""
