@@ -99,7 +99,7 @@ def test_a_workload_that_exceeds_its_gpu_limit_again_stays_away_for_an_hour():
     assert not node.ledger.blocks
 
 
-@pytest.mark.parametrize("fields", [{}, {"protected": True}, {"runtime": "vllm"}, {"is_gpu_limit_binding": False}])
+@pytest.mark.parametrize("fields", [{}, {"protected": True}, {"runtime": "ollama"}, {"is_gpu_limit_binding": False}])
 def test_a_gpu_limit_is_enforced_only_where_the_other_rules_allow(fields):
     node, greedy = Node(enforce_gpu_limits=True), replace(BATCH, gpu_limit_bytes=100, **fields)
     assert not node.step(greedy, memory=memory(node, 50)).attempts, "it has the card to itself"

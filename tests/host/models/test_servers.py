@@ -163,7 +163,7 @@ def test_an_entry_for_the_server_means_the_whole_tree(host, start_server, start_
 def test_protection_under_any_name_of_the_same_weights_counts(host, start_server, start_agent):
     host.declare("embed", match={"model": "embed"}, priority="batch")
     host.declare("search", match={"model": "Search-Prod"}, evictionProtection=True)
-    host.declare("code", match={"model": "code"})
+    host.declare("chat", match={"model": "chat"}, evictionProtection=True)
     ollama = start_server(Ollama)
     _, code, embed = load_all(ollama)
     agent = start_agent(*host.flags, *EVICTING, "--max-evictions=1")
