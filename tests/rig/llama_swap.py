@@ -58,12 +58,13 @@ class LlamaSwap(_Server):
         settings = {
             "models": {name: model | {"proxy": f"http://127.0.0.1:{ports[name]}"} for name, model in config.items()},
             "groups": {"all": {"swap": False, "members": list(config)}},
-            "apiKeys": [api_key] if api_key else [],
+            "apiKeys": ["${env.SWAP_KEY}"] if api_key else [],
         }
-        (folder / "config.yaml").write_text(json.dumps(settings))
+        self.config = folder / "config.yaml"
+        self.config.write_text(json.dumps(settings))
         program = [os.environ["LLAMA_SWAP"]] if os.environ.get("LLAMA_SWAP") else STAND_IN
         flags = ["-config", "config.yaml", "-listen", f"127.0.0.1:{self.port}"]
-        super().__init__(["env", "-C", folder, *program, *flags], folder, kernel)
+        super().__init__(["env", "-C", folder, *program, *flags], folder, kernel, {"SWAP_KEY": api_key or ""})
         self.headers |= {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._kernel = kernel
 

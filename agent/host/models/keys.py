@@ -20,6 +20,10 @@ def given(pid: int, argv: Argv, option: str, variable: str) -> str:
     """The value of an option or, without that, of its variable. A key may begin with a dash."""
     if values := [value for name, value in pairwise(argv) if name.replace("_", "-") == option]:
         return values[-1]
+    return variable_of(pid, variable)
+
+
+def variable_of(pid: int, variable: str) -> str:
     try:
         environment = os.fsdecode(read_raw(f"{psutil.PROCFS_PATH}/{pid}/environ")).split("\0")
     except OSError as error:
@@ -28,7 +32,12 @@ def given(pid: int, argv: Argv, option: str, variable: str) -> str:
 
 
 def key_in_file(pid: int, path: str) -> str:
-    """The first line that is no comment. The path is as that process sees it."""
+    """The first line that is no comment."""
+    return next((line for line in text_of(pid, path).split("\n") if line and not line.startswith("#")), "")
+
+
+def text_of(pid: int, path: str) -> str:
+    """Of a file that holds a key. The path is as that process sees it."""
     folder = f"{psutil.PROCFS_PATH}/{pid}"
     try:
         # O_PATH does not open it, which a pipe or a device would notice.
@@ -39,7 +48,7 @@ def key_in_file(pid: int, path: str) -> str:
             os.close(descriptor)
     except OSError as error:
         raise UserError(f"its key file cannot be read: {error.strerror}") from None
-    return next((line for line in os.fsdecode(content).split("\n") if line and not line.startswith("#")), "")
+    return os.fsdecode(content)
 
 
 def _read_for(process_folder: str, link: str) -> bytes:

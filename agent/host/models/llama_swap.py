@@ -8,12 +8,17 @@ from urllib.parse import quote, urlsplit
 from agent.host.inspection import ProcessInfo
 from agent.host.local_api import LocalApi
 from agent.host.models.address import listening_ports
+from agent.host.models.keys import text_of, variable_of
 from agent.host.models.server import ModelServer, Names
-from agent.node.commands import Argv
+from agent.node.commands import Argv, option
 from agent.node.processes import UNREADABLE, argv_of
 
 # It answers an unload only when the model has gone. The grace period decides how long that may take.
 UNLOAD_SECONDS = 600.0
+# The config is another user's, so it is searched and not parsed. A key has no spaces.
+_GAP = r"(?:\s|#.*)*+"
+_FIRST_KEY = re.compile(rf"""^[^#\n]*?\bapiKeys["']?:{_GAP}[-\[]{_GAP}["']?([^\s"',\]]+)""", re.MULTILINE)
+_VARIABLE = re.compile(r"\$\{env\.(\w+)\}")
 
 
 class LlamaSwap(ModelServer):
@@ -23,6 +28,7 @@ class LlamaSwap(ModelServer):
     how_to_keep = "to keep it, give it a group with `persistent: true` in llama-swap's config"
 
     def __init__(self, argv: Argv) -> None:
+        self._config = option(argv, "-config") or option(argv, "--config")
         self._ids: dict[str, str] = {}  # by the child's key
 
     @staticmethod
@@ -34,6 +40,10 @@ class LlamaSwap(ModelServer):
         # It gives each model a process group, and none to the `nvidia-smi` that it also runs.
         is_model = child.argv or child.origin.process_group == child.process.pid
         return self._ids.get(child.key, child.key) if is_model else ""
+
+    def api_key(self, pid: int) -> str:
+        found = _FIRST_KEY.search(text_of(pid, self._config)) if self._config else None
+        return _VARIABLE.sub(lambda macro: variable_of(pid, macro[1]), found[1], count=1) if found else ""
 
     def names(self, api: LocalApi, children: Sequence[ProcessInfo]) -> Names:
         running = api.get("/running")["running"]

@@ -67,8 +67,22 @@ def test_an_entry_protects_a_model_by_an_alias_or_by_the_program_that_it_runs(ho
     assert standing == {"chat": ("high", "protected"), "code": ("normal", "protected"), "embed": ("normal", None)}
 
 
-def test_behind_an_api_key_a_child_stays_only_if_a_name_could_protect_it(host, start_server, start_agent):
-    swap = start_server(LlamaSwap, api_key="secret")
+def test_it_is_asked_with_the_first_key_of_its_config(host, start_server, start_agent):
+    swap = start_server(LlamaSwap, api_key="a-secret")
+    host.workload("prod", evictionProtection=True)
+    other = swap.load(OTHER)
+    swap.config.write_text("# apiKeys: [old]\napiKeys:  # ours\n  # - older\n  - '${env.SWAP_KEY}'\n  - second\n")
+    agent = start_agent(*host.flags, *EVICTING)
+    until(lambda: OTHER in models_of(agent), "the name")
+    host.kernel.memory(CRITICAL)
+    until(lambda: is_gone(other) and agent.logs("evicted"))
+    assert not agent.logs("stop_request_failed")
+    assert "a-secret" not in agent.log_file.read_text() + agent.get("/status")[1]
+
+
+def test_with_a_key_that_is_refused_a_child_stays_only_if_a_name_could_protect_it(host, start_server, start_agent):
+    swap = start_server(LlamaSwap, api_key="a-secret")
+    swap.config.write_text("apiKeys: [changed]")
     host.workload("prod", evictionProtection=True)
     chat = swap.load("chat")
     without_names = host.config.read_text()
