@@ -9,6 +9,7 @@ from agent.evictor import Evictor
 from agent.node.growth import GrowthHistory
 from agent.node.pace import Pace
 from agent.node.sampler import Sampler
+from agent.node.starvation import Starvation
 from agent.policy.config import Policy
 from agent.policy.decide import State, Step, decide
 from agent.policy.pace import is_news
@@ -24,6 +25,7 @@ class Watchdog:
         self,
         *,
         sampler: Sampler,
+        starvation: Starvation,
         backend: Backend,
         evictor: Evictor,
         remember: Callable[[Step], None],
@@ -34,6 +36,7 @@ class Watchdog:
         clock: Clock,
     ) -> None:
         self._sampler = sampler
+        self._starvation = starvation
         self._backend = backend
         self._evictor = evictor
         self._remember = remember
@@ -82,7 +85,8 @@ class Watchdog:
             self._pace.polled(self._step(), now)
         elif is_poll_due:
             memory = self._sampler.poll()
-            self._pace.polled(self._step() if is_news(self.latest, memory, now, self._policy) else memory, now)
+            calls_for_step = self._starvation.look(now) or is_news(self.latest, memory, now, self._policy)
+            self._pace.polled(self._step() if calls_for_step else memory, now)
         return max(0.0, min(self._pace.seconds_to_wait(), self._next_tick_at - self._clock()))
 
     def _step(self) -> Memory:
@@ -91,7 +95,7 @@ class Watchdog:
         under_way, outcomes = self._evictor.under_way(), self._evictor.outcomes()
         before = self._state
         snapshot = self._sampler.sample(replace(self._backend.inventory(), under_way=under_way), before.ledger)
-        snapshot = self._growth.annotate(snapshot)
+        snapshot = self._starvation.mark(self._growth.annotate(snapshot), before.ledger)
         self._state, decision = decide(before, snapshot, outcomes, self._policy)
         previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)
         self._remember(self.latest)

@@ -27,9 +27,11 @@ from agent.node.gpu.watch import GpuWatch
 from agent.node.host_memory import HostMemory
 from agent.node.idleness import Idleness
 from agent.node.numa.watch import NumaWatch
+from agent.node.paging import Paging
 from agent.node.pod_sizes import PodSizes
 from agent.node.processes import use_proc_root
 from agent.node.sampler import Sampler, Sizer
+from agent.node.starvation import Starvation
 from agent.node.wakeups import Wakeups
 from agent.policy.config import Mode
 from agent.policy.decide import State
@@ -135,6 +137,7 @@ class Agent:
         )
         self._watchdog = Watchdog(
             sampler=self._sampler,
+            starvation=Starvation(Paging(settings.proc_root), self.processes, cgroups),
             backend=self.backend,
             evictor=self._evictor,
             remember=state_file.save,

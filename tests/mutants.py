@@ -62,7 +62,12 @@ MUTANTS = {
         ("simulated: production does not pay", "candidate.priority.rank > max(", "9 < max(", HISTORIES),
         ("never up a PriorityClass", "candidate.pod_priority <= spared.pod_priority", "True"),
     ),
-    "demand": (("mapped files", "held_bytes if self.counts_mapped else freed_bytes", "held_bytes"),),
+    "demand": (("mapped files", "unshared_bytes if self.counts_mapped else freed_bytes", "unshared_bytes"),),
+    "mapped": (
+        ("mapped files are no room", " - max(limit.mapped_bytes, mapped)", ""),
+        ("what a victim was missing", " + victim.starved_bytes", ""),
+        ("the same weights", "held_bytes(workload, limit_name) - shared", "held_bytes(workload, limit_name)"),
+    ),
     "victims": (
         ("a veto", "if any(ranking.veto for ranking in rankings):", "if False:"),
         ("only if it is enough", "if all(_is_met(ranking.demand, plan) for ranking in rankings):", "if True:"),
@@ -143,6 +148,8 @@ MUTANTS = {
         ("thrashing for a minute", "min(memory.stall.full_10s, ", "max(memory.stall.full_10s, "),
         ("thrashing at a pod's own limit", "not snapshot.stalled and ", ""),
         ("thrashing just after an eviction", ">= THRASHING_SETTLE_SECONDS", ">= 0"),
+        ("starvation can be opted out of", "starved if policy.evict_for_starved else ()", "starved"),
+        ("the starved share the room", "workload.importance >= claimant.importance", "workload is claimant"),
         ("an unknown unified GPU", "gpu.is_unified and gpu.failure", "False"),
         ("killed, and more important since", " and now.importance <= killed.importance", ""),
         ("a GPU limit on a card of its own", "len(holders) > 1 and ", ""),

@@ -104,13 +104,15 @@ class Cgroups:
         return None
 
     def stalls_at_own_limit(self, folder: str, host_thrashes: bool) -> bool:
-        """The limit may be the pod's or a container's. v1 has no stall figure of its own, so the host's stands in."""
+        """v1 has no stall figure of its own, so the host's stands in."""
         stall = read_stall(f"{folder}/memory.pressure")
-        if not (stall.full_10s >= OWN_STALL if stall else host_thrashes):
-            return False
-        return any(self._is_at_limit(candidate) for candidate in (folder, *(child.path for child in _folders(folder))))
+        return (stall.full_10s >= OWN_STALL if stall else host_thrashes) and self.has_reached_a_limit(folder)
 
-    def _is_at_limit(self, folder: str) -> bool:
+    def has_reached_a_limit(self, folder: str) -> bool:
+        """It may be the pod's or a container's."""
+        return any(self.is_at_limit(candidate) for candidate in (folder, *(child.path for child in _folders(folder))))
+
+    def is_at_limit(self, folder: str) -> bool:
         try:
             usage = read_number(f"{folder}/{self.version.usage}")
             limits = [read_number(f"{folder}/{name}") for name in (self.version.limit, "memory.high")]

@@ -8,6 +8,7 @@ from agent.policy.config import Mode, Policy, RespawnPolicy
 from agent.policy.history import REPEAT_SECONDS, is_repeat
 from agent.policy.ledger import Attempt, Block, Ledger, Release
 from agent.policy.level import Level, Pressure, has_lasted, reading, warning_bytes, watched_limits
+from agent.policy.mapped import would_push_out
 from agent.policy.outcome import Outcome
 from agent.policy.reasons import Trigger, Wait
 from agent.policy.snapshot import LimitKind, Snapshot, gpu_limit_name
@@ -151,6 +152,8 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
     left = {limit: limit.available_bytes - held_bytes(block.victim, limit.name) for limit in limits}
     if any(available < 0 for available in left.values()):
         return Wait.ROOM
+    if block.trigger == Trigger.STARVED and any(would_push_out(block.victim, limit, snapshot) for limit in limits):
+        return Wait.WEIGHTS
     if block.repeat and any(available < warning_bytes(limit, policy) for limit, available in left.items()):
         return Wait.HEADROOM
     return None

@@ -38,6 +38,7 @@ class Policy:
     enforce_gpu_limits: bool = False
     last_resort: Threshold | None = None
     kernel_backstop: bool = False
+    evict_for_starved: bool = False
 
     @property
     def may_act(self) -> bool:

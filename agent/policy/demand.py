@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from agent.policy.mapped import unshared_bytes
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import Limit
-from agent.policy.usage import freed_bytes, held_bytes
+from agent.policy.usage import freed_bytes
 from agent.policy.workload import Workload
 
 GUARD = frozenset({Skip.BELOW_GUARD, Skip.UNATTRIBUTED})
@@ -20,7 +21,7 @@ class Demand:
     claimed_bytes: int = 0  # what claims have yet to take under the limit
     culprit: Workload | None = None  # the only one that may go
     waives: frozenset[Skip] = frozenset()  # the rules that give way
-    # Nothing has run short yet. It is met whole or not at all, and leaves an eviction for a real shortage.
+    # Nothing is about to be killed. It is met whole or not at all, and leaves an eviction for a real shortage.
     is_precaution: bool = False
     can_wait: bool = False  # for as long as its victim could still stop in time
     is_urgent: bool = False  # the victim gets the shortest grace period
@@ -31,4 +32,4 @@ class Demand:
 
     def relief_bytes(self, workload: Workload) -> int:
         """What stopping that workload counts towards this demand."""
-        return (held_bytes if self.counts_mapped else freed_bytes)(workload, self.limit.name)
+        return (unshared_bytes if self.counts_mapped else freed_bytes)(workload, self.limit.name)

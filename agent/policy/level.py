@@ -9,7 +9,7 @@ from agent.policy.snapshot import HOST, Limit, LimitKind, Memory, kind_of
 
 # Every task waiting on memory for a fifth of the time. A healthy node shows well under 1%.
 THRASHING_STALL = 0.2
-THRASHING = "thrashing"
+THRASHING, STARVED = "thrashing", "starved"
 
 
 class Level(IntEnum):
@@ -28,7 +28,7 @@ class Pressure:
 
     known: bool = False
     level: Level = Level.NORMAL
-    cause: str = HOST  # the name of the limit that set the level, or THRASHING
+    cause: str = HOST  # the name of the limit that set the level, or THRASHING or STARVED
     below_critical_since: float | None = None
     normal_since: float | None = None
 
@@ -92,6 +92,8 @@ def reading(memory: Memory, policy: Policy) -> tuple[Level, str] | None:
     levels = [(level_of(limit, policy), limit.name) for limit in watched_limits(memory, policy)]
     if not levels:
         return None
+    if memory.starves:
+        levels.insert(0, (Level.WARNING, STARVED))  # as the cause, it tells more than a limit at Warning
     if memory.stall and memory.stall.full_10s >= THRASHING_STALL:
         levels.append((Level.WARNING, THRASHING))
     return max(levels, key=lambda level_and_cause: level_and_cause[0])
@@ -122,6 +124,6 @@ def has_lasted(since: float | None, now: float, policy: Policy) -> bool:
 
 
 def deciding_limit(pressure: Pressure, memory: Memory, policy: Policy) -> Limit | None:
-    """The limit that sets the level. At Normal and when thrashing, that is the host's."""
+    """The limit that sets the level. Where no limit does, that is the host's."""
     limits = watched_limits(memory, policy)
     return next((limit for limit in limits if limit.name == pressure.cause), limits[0] if limits else None)

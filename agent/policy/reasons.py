@@ -9,6 +9,7 @@ class Trigger(StrEnum):
     CRITICAL = "critical"
     FORECAST = "forecast"
     THRASHING = "thrashing"
+    STARVED = "starved"  # a more important workload keeps waiting for pages that it had already
     LAST_RESORT = "last_resort"
     GPU_LIMIT = "gpu_limit"
     EXPECTED = "expected"  # to make room for what a more important workload will hold
@@ -70,5 +71,6 @@ class Wait(StrEnum):
     NORMAL = "normal"
     ROOM = "room"
     HEADROOM = "headroom"
+    WEIGHTS = "weights"
     EXPECTED = "expected"
     GPU_LIMIT = "gpu_limit"

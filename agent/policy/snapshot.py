@@ -78,6 +78,7 @@ class Memory:
     failure: str = ""
     unreadable: tuple[UnreadableLimit, ...] = ()  # unknown by themselves, while the others are watched
     gpus: tuple[Gpu, ...] = ()  # whether they are limits or not
+    starves: bool = False  # some workload is starved. Only a snapshot's says so
     unwatched: tuple[Limit, ...] = ()  # they have no level, though a blocked workload has to fit there
 
     @property

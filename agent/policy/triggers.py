@@ -9,6 +9,7 @@ from agent.policy.demand import GUARD, Demand
 from agent.policy.forecast import seconds_left, seconds_to_stop
 from agent.policy.ledger import Ledger
 from agent.policy.level import THRASHING_STALL, Level, is_last_resort, level_of, shortfall_bytes, watched_limits
+from agent.policy.mapped import lacking_bytes
 from agent.policy.ranking import eviction_order
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import HOST, Limit, Memory, Snapshot
@@ -28,6 +29,7 @@ def demands(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[list
     for demand in shortages(snapshot.memory, policy):
         if demand.trigger != Trigger.THRASHING or _could_end_thrashing(ledger, snapshot):
             yield [demand]
+    yield from _starved(snapshot, policy)
     yield from (claim.demands for claim in weigh_claims(ledger, snapshot, policy) if claim.demands)
     yield from ([demand] for demand in _over_gpu_limits(snapshot, policy))
 
@@ -88,6 +90,22 @@ def _could_end_thrashing(ledger: Ledger, snapshot: Snapshot) -> bool:
     times = [eviction.at for eviction in ledger.history]
     times += [attempt.at for attempt in ledger.attempts if attempt.trigger.is_eviction]
     return not snapshot.stalled and all(snapshot.at - at >= THRASHING_SETTLE_SECONDS for at in times)
+
+
+def _starved(snapshot: Snapshot, policy: Policy) -> Iterator[list[Demand]]:
+    """The most important first. Starved workloads that are no less important need the same room."""
+    starved = [workload for workload in snapshot.workloads if workload.starved_bytes and workload.policy_known]
+    starved.sort(key=lambda workload: workload.importance, reverse=True)
+    for claimant in starved if policy.evict_for_starved else ():
+        peers = [workload for workload in starved if workload.importance >= claimant.importance]
+        together = []
+        for limit in watched_limits(snapshot.memory, policy):
+            missing = sum(peer.starved_bytes for peer in peers if held_bytes(peer, limit.name))
+            if lacking := lacking_bytes(claimant, missing, limit, snapshot):
+                demand = Demand(Trigger.STARVED, limit, lacking, claimant=claimant)
+                together.append(replace(demand, counts_mapped=True, is_precaution=True))
+        if together:
+            yield together
 
 
 def _with_unknown_gpus(demand: Demand, memory: Memory) -> Demand:

@@ -100,6 +100,7 @@ class Workload:
     expected_gpu_bytes: int = 0  # the same, on each GPU that it uses
     size: Size | None = None  # None until measured, or if it cannot be
     numa: tuple[NumaShare, ...] = ()  # empty unless some workload is bound to NUMA nodes
+    starved_bytes: int = 0  # while it is starved: what it has had in memory, and has no longer
     growth: tuple[Growth, ...] = ()  # under each limit where it has lately grown the most; only reported
 
     @property

@@ -18,10 +18,9 @@ from agent.report.blocks import ENDINGS, aftermath_of, ending_of, why_not_in_for
 from agent.report.debts import explain_debt
 from agent.report.explain import (
     SKIPS,
-    TRIGGERS,
-    explain_for,
     explain_growth,
     explain_level,
+    explain_trigger,
     explain_wait,
     with_instance,
 )
@@ -116,7 +115,7 @@ def _evictions(step: Step) -> Iterator[Change]:
             continue
         victim = eviction.victim
         facts = f"priority {victim.priority}, {format_bytes(held_bytes(victim, eviction.limit or HOST))}"
-        why = TRIGGERS[eviction.trigger] + explain_for(eviction.limit, eviction.room_for)
+        why = explain_trigger(eviction.trigger, eviction.limit, eviction.room_for)
         message = f"evicted {_named(victim)}, {facts}: {why}"
         if growing := grower((victim, *step.snapshot.workloads), eviction.limit or HOST):
             message += f"; {explain_growth(*growing)}"
@@ -159,7 +158,7 @@ def _blocks(previous: Step | None, step: Step, policy: Policy) -> Iterator[Chang
         earlier = before.pop(block.id, None)
         failure = why_not_in_force(block, step.snapshot, policy)
         earlier_failure = why_not_in_force(earlier, previous.snapshot, policy) if earlier and previous else ""
-        waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM, Wait.EXPECTED, Wait.GPU_LIMIT)
+        waits_to_fit = block.waiting_for in (Wait.ROOM, Wait.HEADROOM, Wait.WEIGHTS, Wait.EXPECTED, Wait.GPU_LIMIT)
         is_news = not earlier or earlier_failure or (waits_to_fit and earlier.waiting_for != block.waiting_for)
         if failure and failure != earlier_failure:
             message = f"the block of {block.victim.title} is not in force: {failure}"
@@ -182,7 +181,8 @@ def _decision(previous: Step | None, step: Step) -> Iterator[Change]:
             yield Change(Kind.EVICTING, message, attempt.victim)
     if decision.skip and (not previous or _gist(previous.decision) != _gist(decision)):
         subject = f"would evict {_named(decision.victim)}, but" if decision.victim else "holding fire:"
-        need = f"{decision.room_for} lacks room; " if decision.room_for else ""
+        lack = "is starved" if decision.trigger == Trigger.STARVED else "lacks room"
+        need = f"{decision.room_for} {lack}; " if decision.room_for else ""
         debts = [debt for debt in step.state.ledger.debts if debt.is_due and decision.skip == Skip.NOT_RETURNED]
         why = "; ".join([SKIPS[decision.skip], *(explain_debt(debt, step.snapshot) for debt in debts)])
         yield Change(Kind.SKIPPED, f"{need}{subject} {why}", decision.victim, decision.skip)

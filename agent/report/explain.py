@@ -3,7 +3,7 @@
 from agent.common.quantity import format_bytes, format_seconds
 from agent.policy.config import Policy, RespawnPolicy
 from agent.policy.ledger import Block
-from agent.policy.level import THRASHING, Level, Pressure, thresholds
+from agent.policy.level import STARVED, THRASHING, Level, Pressure, thresholds
 from agent.policy.reasons import Skip, Trigger, Wait
 from agent.policy.snapshot import LimitKind, Snapshot, kind_of
 from agent.policy.workload import Growth, Workload
@@ -30,6 +30,7 @@ TRIGGERS = {
     Trigger.CRITICAL: "memory is Critical",
     Trigger.FORECAST: "memory will run out sooner than it can stop",
     Trigger.THRASHING: "the node is thrashing",
+    Trigger.STARVED: "starved of memory",
     Trigger.LAST_RESORT: "memory is below the last resort",
     Trigger.GPU_LIMIT: "it is over its GPU memory limit",
     Trigger.EXPECTED: "room is needed",
@@ -41,6 +42,7 @@ _WAITS = {
     Wait.NORMAL: "memory to stay Normal for the recovery period",
     Wait.ROOM: "room: its last size ({size}) is more than all that is available",
     Wait.HEADROOM: "headroom: it was evicted twice within an hour, and its last size ({size}) would end Normal",
+    Wait.WEIGHTS: "room beside the weights: its last size ({size}) would push them out of memory again",
     Wait.EXPECTED: "a more important workload to take the memory that it expects",
     Wait.GPU_LIMIT: "an hour to pass: it was evicted twice within one, lately for exceeding its GPU memory limit",
 }
@@ -97,9 +99,11 @@ def explain_limit(name: str) -> str:
             return f"on GPU {name.partition(':')[2]}"
 
 
-def explain_for(limit_name: str, room_for: str) -> str:
-    """Follows a trigger's words."""
-    return explain_gpu(limit_name) + (f" for {room_for}" if room_for else "")
+def explain_trigger(trigger: Trigger, limit_name: str, room_for: str) -> str:
+    """A later release may store a trigger that this one does not know, which is then shown as it is."""
+    if trigger == Trigger.STARVED:
+        return f"{room_for} is {TRIGGERS[Trigger.STARVED]}"
+    return TRIGGERS.get(trigger, trigger) + explain_gpu(limit_name) + (f" for {room_for}" if room_for else "")
 
 
 def explain_gpu(limit_name: str) -> str:
@@ -112,6 +116,9 @@ def explain_level(pressure: Pressure, snapshot: Snapshot, policy: Policy) -> str
         return "memory cannot be read" if snapshot.memory.failure else "no limit is watched"
     if pressure.level == Level.NORMAL:
         return "enough memory is available"
+    if pressure.cause == STARVED:
+        names = sorted({workload.title for workload in snapshot.workloads if workload.starved_bytes})
+        return f"starved of memory: {', '.join(names)}" if names else "a workload was starved of memory"
     if pressure.cause == THRASHING:
         names = sorted({workload.title for workload in snapshot.workloads if workload.key in snapshot.stalled})
         stalled = ", ".join(names) or "an unmanaged pod"

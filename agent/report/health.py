@@ -48,6 +48,8 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     for workload in snapshot.workloads:
         if workload.key in snapshot.stalled:
             found.append(f"{with_instance(workload)} stalls at its own memory limit")
+        if workload.starved_bytes:
+            found.append(f"{with_instance(workload)} is starved: it keeps waiting for pages that it had in memory")
         if not workload.size and not workload.terminating and not snapshot.blind:
             found.append(f"the memory of {with_instance(workload)} cannot be seen, so it is not evicted")
         if workload.orphaned and not workload.terminating:

@@ -119,6 +119,7 @@ def _triggers(policy: Policy) -> list[Trigger]:
         Trigger.CRITICAL: True,
         Trigger.FORECAST: policy.evict_ahead,
         Trigger.THRASHING: policy.evict_on_thrashing,
+        Trigger.STARVED: policy.evict_for_starved,
         Trigger.LAST_RESORT: policy.last_resort is not None,
         Trigger.GPU_LIMIT: policy.enforce_gpu_limits,
         Trigger.EXPECTED: True,  # a pod that declares its size can come at any time
@@ -189,6 +190,8 @@ def _workloads(step: Step, policy: Policy) -> Iterator[Metric]:
         if workload.size and snapshot.memory.stall
     ]
     yield _by_workload("workload_stalled", "1 while the workload stalls at its own limit.", stalled, max)
+    starved = [(workload, workload.starved_bytes) for workload in workloads if workload.size]
+    yield _by_workload("workload_starved_bytes", "What the workload is missing, while it is starved.", starved, sum)
 
 
 def _gpus(step: Step) -> Iterator[Metric]:

@@ -131,6 +131,7 @@ def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name:
         "expected_bytes": workload.expected_bytes or None,
         "expected_gpu_bytes": workload.expected_gpu_bytes or None,
         "stalled": workload.key in step.snapshot.stalled,
+        "starved_bytes": workload.starved_bytes,
         "spared": spared,
     }
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from agent.common.quantity import format_bytes, format_seconds
 from agent.common.types import Json
 from agent.policy.aftermath import Ending
-from agent.policy.reasons import Trigger
 from agent.report.blocks import ENDINGS
-from agent.report.explain import SKIPS, TRIGGERS, explain_for
+from agent.report.explain import SKIPS, explain_trigger
 from agent.screens.terminal import console, grid, plain, title
 
 _NO_RETURN = (Ending.DELETED, Ending.JOB_FAILED, Ending.JOB_COMPLETED, Ending.EVICTED_AGAIN)
@@ -30,9 +29,7 @@ def show_history(document: Json) -> None:
 
 
 def _story(incident: Json) -> Iterator[str]:
-    # A later release may store a word that this one does not know, which is then shown as it is.
-    trigger: Trigger = incident["trigger"]
-    why = TRIGGERS.get(trigger, trigger) + explain_for(incident["limit"], incident["room_for"])
+    why = explain_trigger(incident["trigger"], incident["limit"], incident["room_for"])
     who = f"{title(incident)} ({incident['instance']}), which held {format_bytes(incident['held_bytes'])}"
     if incident["kind"] == "evicted":
         yield f"Evicted {who}: {why}"

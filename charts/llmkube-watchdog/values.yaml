@@ -42,6 +42,8 @@ metalAgent:
   evictAhead: false
   # Evicts when the node has been thrashing for a minute, though enough seems available.
   evictOnThrashing: false
+  # Evicts for a more important pod whose weights are being pushed out of memory.
+  evictForStarved: true
   # Spares a pod that uses no more memory than it requests.
   respectRequests: false
 

@@ -92,13 +92,13 @@ def machine(folder: Path) -> Iterator[Machine]:
 
 
 @contextmanager
-def booted(root: Path, init: str) -> Iterator[None]:
+def booted(root: Path, init: str, memory_mib: int = MEMORY_MIB) -> Iterator[None]:
     """Moves this tree to a disk, and runs a guest from that. Its key and its console's log go beside the tree."""
     folder, disk = root.parent, _disk(root)
     qemu = (
         *FAVOURED,
         *("qemu-system-x86_64", "-accel", "tcg", "-nographic", "-no-reboot"),
-        *("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16", "-smp", "2", "-m", str(MEMORY_MIB)),
+        *("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16", "-smp", "2", "-m", str(memory_mib)),
         *("-kernel", debian.kernel()),
         *("-append", f"root=/dev/nvme0n1 rootwait rw init={init} net.ifnames=0 console=ttyS0 quiet {EMULATION_AIDS}"),
         *("-drive", f"file={disk},format=raw,if=none,id=disk,cache=unsafe", "-device", "nvme,drive=disk,serial=test"),

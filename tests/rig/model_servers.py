@@ -25,11 +25,11 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def write_models(folder):
     folder.mkdir(parents=True, exist_ok=True)
     for name, layers in LAYERS.items():
-        _write_model(folder / f"{name}.gguf", layers)
+        write_model(folder / f"{name}.gguf", layers)
     return folder
 
 
-def _write_model(path, layers):
+def write_model(path, layers, dtype=numpy.float16):
     random = numpy.random.default_rng(layers)
     special = {"<unk>": gguf.TokenType.UNKNOWN, "<s>": gguf.TokenType.CONTROL, "</s>": gguf.TokenType.CONTROL}
     tokens = special | {f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)}
@@ -55,7 +55,7 @@ def _write_model(path, layers):
         block |= dict.fromkeys(("ffn_gate", "ffn_up"), (4 * WIDTH, WIDTH)) | {"ffn_down": (WIDTH, 4 * WIDTH)}
         shapes |= {f"blk.{layer}.{name}": shape for name, shape in block.items()}
     for name, shape in shapes.items():
-        weights = random.normal(0, 0.02, shape).astype(numpy.float16)
+        weights = random.normal(0, 0.02, shape).astype(dtype)
         if name == "output":  # only whole words ever win, so an answer never ends by itself
             weights[:-WORDS] = 0
             weights *= 20

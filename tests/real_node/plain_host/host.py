@@ -32,7 +32,7 @@ WantedBy=multi-user.target
 """
 
 
-def hog(name: str, mib: int) -> str:
+def hog(name: str, mib: int | str) -> str:
     return f"/usr/bin/python3 /opt/hog.py --proc=/tmp --mib={mib} --workload={name}."
 
 
@@ -64,7 +64,7 @@ class PlainHost(Guest):
 
 @contextmanager
 def plain_host(folder: Path) -> Iterator[PlainHost]:
-    root = _root(folder)  # first, since the guest's network has no route out
+    root = installed_root(folder)  # first, since the guest's network has no route out
     with private_network(), booted(root, "/sbin/init"):
         host = PlainHost(folder)
         until("Docker", lambda: host.sh("systemctl is-active docker"))
@@ -74,7 +74,7 @@ def plain_host(folder: Path) -> Iterator[PlainHost]:
         yield host
 
 
-def _root(folder: Path) -> Path:
+def installed_root(folder: Path) -> Path:
     root = folder / "root"
     run("cp", "-a", debian.host_root(), root)
     # pip trusts the certificates that this machine does.

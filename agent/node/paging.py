@@ -1,0 +1,57 @@
+"""The kernel's counters of pages that go out and come back in. Anyone may read them, so they serve in a cluster too."""
+
+import mmap
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from agent.common.quantity import KIB
+from agent.node.files import ReadError, Table, read
+from agent.node.patient import PatientReader
+
+# The first two came with Linux 5.8. The others leave out what a cgroup's limit reclaims.
+_VMSTAT = Table("", "pgsteal_file pgsteal_anon pgsteal_kswapd pgsteal_direct", separator=" ")
+_STATUS = Table("VmRSS VmPTE")
+_ENTRIES_PER_TABLE = mmap.PAGESIZE // 8
+
+
+class Pages(NamedTuple):
+    # What its page tables cover. The kernel keeps a table when it reclaims the pages, so this is all that the process
+    # has used and still maps. Tables that are partly empty add some tens of MiB.
+    touched_bytes: int
+    resident_bytes: int
+
+
+class Paging:
+    def __init__(self, proc_root: str) -> None:
+        self._proc_root = proc_root
+        self._reader = PatientReader[int | None]()
+
+    def reclaimed_bytes(self) -> int | None:
+        """By the whole machine, since it started."""
+        with suppress(ReadError):
+            if pages := _VMSTAT.read(f"{self._proc_root}/vmstat"):
+                by_kind = pages["pgsteal_file"] + pages["pgsteal_anon"]
+                return (by_kind or pages["pgsteal_kswapd"] + pages["pgsteal_direct"]) * mmap.PAGESIZE
+        return None
+
+    def major_faults(self, process_keys: Iterable[str]) -> dict[str, int]:
+        """How often each has waited for a page from a disk or from swap. It leaves out those that cannot be read."""
+        keys = {_pid(key): key for key in process_keys}
+        counts = self._reader.read_each(self._major_faults, keys)
+        return {keys[pid]: count for pid, count in counts.items() if count is not None}
+
+    def pages(self, process_key: str) -> Pages | None:
+        with suppress(ReadError):
+            if kib := _STATUS.read(f"{self._proc_root}/{_pid(process_key)}/status"):
+                return Pages(kib["VmPTE"] * KIB * _ENTRIES_PER_TABLE, kib["VmRSS"] * KIB)
+        return None
+
+    def _major_faults(self, pid: int) -> int | None:
+        with suppress(ReadError, IndexError, ValueError):
+            return int((read(f"{self._proc_root}/{pid}/stat") or b"").rpartition(b")")[2].split(maxsplit=10)[9])
+        return None
+
+
+def _pid(process_key: str) -> int:
+    return int(process_key.partition("@")[0])
