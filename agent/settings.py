@@ -234,6 +234,7 @@ class Settings(BaseSettings):
     evict_ahead: Flag = _setting(False, "from Warning on, evict when memory will run out sooner than a victim can stop")
     evict_on_thrashing: Flag = _setting(False, "also evict when the node has been thrashing for a minute")
     evict_for_starved: Flag = _setting(True, "evict for a more important workload whose pages are being pushed out")
+    learn_sizes: Flag = _setting(True, "make room for a workload as it starts, by the size that it had the last time")
     respect_requests: Flag = _setting(False, "spare a pod that uses no more than its memory request")
     gpu: Flag = _setting(True, "read the GPUs' memory, where there are any")
     gpu_memory_warning: OptionalAvailable = _setting("", "Warning below this much free on a discrete GPU: 20% or 8Gi")
@@ -309,6 +310,10 @@ class Settings(BaseSettings):
     @property
     def mode(self) -> Mode:
         return Mode.KUBERNETES if self.node_name else Mode.HOST
+
+    @property
+    def learns_sizes(self) -> bool:
+        return self.learn_sizes and (self.eviction_enabled or self.dry_run)
 
     @property
     def listen_address(self) -> str:

@@ -13,19 +13,21 @@ from agent.backstop.adjuster import Processes
 from agent.backstop.backstop import Backstop
 from agent.common.jobs import Clock, Job, steady_clock
 from agent.common.state_dir import take_state_dir
-from agent.common.stored_file import StoredFile
+from agent.common.stored_file import Storage, StoredFile
 from agent.common.types import Json
 from agent.evictor import Evictor
 from agent.formats.history import StoredHistory, encode_history
 from agent.formats.record import Header
-from agent.history.keeper import FileStore, Keeper
+from agent.history.keeper import Keeper, Store
 from agent.history.kills import Kills
 from agent.node.cgroups import Cgroups
+from agent.node.claims import OpenClaims
 from agent.node.gpu.gpus import Gpus
 from agent.node.gpu.sources import gpu_sources
 from agent.node.gpu.watch import GpuWatch
 from agent.node.host_memory import HostMemory
 from agent.node.idleness import Idleness
+from agent.node.learned_sizes import LearnedSizes
 from agent.node.numa.watch import NumaWatch
 from agent.node.paging import Paging
 from agent.node.pod_sizes import PodSizes
@@ -92,6 +94,7 @@ class Agent:
         use_proc_root(settings.proc_root)
         cgroups = Cgroups(settings.cgroup_root)
         self._host_backend: HostBackend | None = None
+        self._learned: LearnedSizes | None = None
         is_host = settings.mode == Mode.HOST
         self.backend, sizer, self.processes = self._on_host() if is_host else self._in_cluster(cgroups)
         self._reporters.append(self._keeper.report)
@@ -120,6 +123,7 @@ class Agent:
             numa,
             Idleness(settings.idle_after, cgroups, self._gpus),
             sizer,
+            OpenClaims(self._learned),
             self._backstop.killed_among,
             self._policy,
             self._clock,
@@ -180,6 +184,8 @@ class Agent:
         if self._recorder:
             self._recorder.flush(SHUTDOWN_SECONDS / 4)
         self._keeper.job.wait_for_turn(SHUTDOWN_SECONDS / 4)
+        if self._learned:
+            self._learned.job.wait_for_turn(SHUTDOWN_SECONDS / 4)
         self._notices.flush(SHUTDOWN_SECONDS / 4)
         if self._host_backend:
             self._host_backend.starts.settle_at_exit(LAST_STARTS_SECONDS)
@@ -194,6 +200,16 @@ class Agent:
             self._files.append(file)
             self._jobs.append(file.job)
             self._writers[file.name] = file.job
+
+    def _file(self, name: str) -> StoredFile:
+        file = StoredFile(self._settings.state_dir, name)
+        self._keep(file)
+        return file
+
+    def _learn_sizes(self, storage: Storage | None = None) -> None:
+        if self._settings.learns_sizes:
+            self._learned = LearnedSizes(storage or self._file("sizes"))
+            self._jobs.append(self._learned.job)
 
     def _record(self) -> Recorder:
         header = Header(agent_version=version(), node=self._settings.node_name, policy=self._policy)
@@ -210,9 +226,8 @@ class Agent:
 
         entries = [workload.entry() for workload in self._settings.workloads]
         expects_claims = any(entry.expects_memory for entry in entries)
-        store = FileStore(self._settings.state_dir)
-        self._keep(store.file)
-        self._keeper = Keeper(store, Kills(self._settings.proc_root, None).since_last_step)
+        self._keeper = Keeper(Store(self._file("history")), Kills(self._settings.proc_root, None).since_last_step)
+        self._learn_sizes()
         starts = Starts(self._settings.state_dir, entries, is_dry_run=self._policy.dry_run)
         self._keep(starts.file)
         self._inherited = starts.with_their_blocks(self._inherited, self._clock())
@@ -234,13 +249,16 @@ class Agent:
 
     def _in_cluster(self, cgroups: Cgroups) -> tuple[Backend, Sizer, Processes]:
         from agent.kube.backend import KubeBackend
+        from agent.kube.history import MAX_KEY_BYTES
 
         settings = self._settings
         backend = KubeBackend(settings.kube_options(), self._policy, self._nudge, self._clock)
         sizer = PodSizes(cgroups, settings.proc_root, settings.memory_watchdog_interval, self._clock)
         kills = Kills(settings.proc_root, backend.kills)
-        self._keeper = Keeper(backend.history_store, kills.since_last_step, backend.take_over)
-        if backend.history_store:
+        store = Store(backend.history_key, MAX_KEY_BYTES, keeps_budget=True) if backend.history_key else None
+        self._keeper = Keeper(store, kills.since_last_step, backend.take_over)
+        self._learn_sizes(backend.sizes_key)
+        if store:
             self._writers["history"] = self._keeper.job
         self._reporters.append(backend.report)
         self._jobs.append(sizer.job)

@@ -23,7 +23,7 @@ SECTIONS = {
     ),
     "choosing a victim": (
         "evictable_runtimes friendly_fire_guard max_evictions eviction_window max_grace_period respect_requests "
-        "recovery_period respawn_policy"
+        "recovery_period respawn_policy learn_sizes"
     ),
     "more ways to act, each off until asked for (`doctor` suggests those that would help)": (
         "kernel_backstop evict_ahead evict_on_thrashing last_resort"

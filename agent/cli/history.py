@@ -13,10 +13,10 @@ from agent.cli.options import add_output_option
 from agent.cli.target import add_target_options, agent_url, agents_namespace, connect, wants_cluster
 from agent.common.errors import UserError
 from agent.common.quantity import parse_seconds
+from agent.common.stored_file import StoredFile
 from agent.common.types import Json
 from agent.formats.codec import encode
 from agent.formats.history import decode_history, encode_history
-from agent.history.keeper import FileStore
 from agent.report.client import NoAgentError, fetch
 from agent.screens.history import show_history
 from agent.screens.terminal import print_answer
@@ -66,7 +66,7 @@ def _histories(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
                 raise UserError(f"{error} (see --url, --state-dir and --cluster)") from None
     if not os.path.isdir(settings.state_dir):
         raise UserError(f"there is no folder {settings.state_dir}")
-    if history := FileStore(settings.state_dir).file.read(decode_history):
+    if history := StoredFile(settings.state_dir, "history").read(decode_history):
         yield "", encode_history(history)
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import structlog
 
@@ -22,6 +22,14 @@ T = TypeVar("T")
 VISIBLE_SECONDS = 0.01
 
 log = structlog.get_logger()
+
+
+class Storage(Protocol):
+    """A `StoredFile`, or its like in a cluster. There each call waits, and raises a UserError if it fails."""
+
+    def load(self, decode: Callable[[bytes], T], if_lost: str) -> T | None: ...
+
+    def save(self, content: str) -> None: ...
 
 
 class StoredFile:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from agent.doctor.finding import Finding, Verdict
 from agent.kube.api import SERVICES_VERSION, Api, ApiError, path
-from agent.kube.history import ConfigMapStore
+from agent.kube.history import ConfigMapKey
 from agent.kube.hold_pod import hold_pod
 from agent.kube.holds import create_hold, owner_reference
 from agent.kube.options import Options
@@ -42,7 +42,7 @@ def check_access(api: Api, options: Options, may_act: bool) -> Iterator[Finding]
 
 def _check_history(api: Api, options: Options) -> Finding:
     try:
-        ConfigMapStore(api, options.history_config_maps, options.node_name).load()
+        ConfigMapKey(api, options.history_config_maps, options.node_name).load(bytes, "")
     except ApiError as error:
         message = f"the history and the eviction budget end with the agent's pod: {error}"
         return Finding("history", Verdict.WARN, message, "the chart makes these ConfigMaps, and grants get and patch")

@@ -51,7 +51,8 @@ def _for_any_rate(first: Workload, snapshot: Snapshot, settings: Settings) -> It
     peaks = _peaks(settings) if undeclared else {}
     for workload in sorted(undeclared.values(), key=lambda workload: -workload.resident_bytes)[:MOST_CLAIMS]:
         figures = _declaration(workload, *peaks.get((workload.namespace, workload.name), (0, 0)))
-        message = f"{workload.title} does not say what it will hold, so no room is made before it loads"
+        until = " until the agent has seen it start once" if settings.learn_sizes else ""
+        message = f"{workload.title} does not say what it will hold, so no room is made before it loads{until}"
         yield _tip("room", message, f"going by the most that it has held, give it {figures}")
     if (favoured or any(workload.protected for workload in snapshot.workloads)) and not settings.kernel_backstop:
         message = "if memory fills faster than a victim can stop, the kernel chooses by size and not by priority"

@@ -1,10 +1,10 @@
 """Keeps the journal, and in a cluster the eviction budget, somewhere that outlasts the agent."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple
 
 from agent.common.jobs import WHEN_WOKEN, Job
-from agent.common.stored_file import StoredFile
+from agent.common.stored_file import Storage
 from agent.formats.history import StoredHistory, decode_history, encode_history
 from agent.history.journal import Journal, KillSource, bounded
 from agent.policy.decide import Step
@@ -14,30 +14,10 @@ from agent.report.changes import Change
 MAX_EVICTIONS = 20  # of the budget; the newest
 
 
-class Store(Protocol):
-    """Each call raises a UserError if it fails."""
-
-    max_bytes: int
-    keeps_budget: bool
-
-    def load(self) -> StoredHistory:
-        """Empty if there is none yet. One that cannot be understood is set aside."""
-
-    def save(self, content: str) -> None: ...
-
-
-class FileStore:
-    max_bytes = 256 * 1024
-    keeps_budget = False  # the state file beside it does
-
-    def __init__(self, state_dir: str) -> None:
-        self.file = StoredFile(state_dir, "history")
-
-    def load(self) -> StoredHistory:
-        return self.file.load(decode_history, "the history begins anew") or StoredHistory()
-
-    def save(self, content: str) -> None:
-        self.file.save(content)
+class Store(NamedTuple):
+    storage: Storage
+    max_bytes: int = 256 * 1024
+    keeps_budget: bool = False  # on a host the state file does
 
 
 class Keeper:
@@ -71,12 +51,12 @@ class Keeper:
         if self._is_evicting or not self.journal.has_taken_over:
             return 0.1  # the eviction goes first
         if self.journal.incidents and (content := self._content(self._store)) != self._saved:
-            self._store.save(content)
+            self._store.storage.save(content)
             self._saved = content
         return WHEN_WOKEN
 
     def _load(self, store: Store) -> None:
-        history = store.load()
+        history = store.storage.load(decode_history, "the history begins anew") or StoredHistory()
         self._on_budget(history.evictions)
         self.journal.take_over(history.incidents)
         self._saved = encode_history(history)

@@ -68,7 +68,7 @@ class HostBackend:
         self._ledger = ledger
         self.requests = requests
         self._rooms = RoomClaims(entries)
-        self._had_claims = False
+        self._had_claims = self._awaits_start = False
         self.starts = starts
         self._on_change = on_change
         self._clock = clock
@@ -98,7 +98,7 @@ class HostBackend:
     def has_claims(self) -> bool:
         young_since = self._clock() - CLAIM_SECONDS
         is_loading = any(tree.workload.expects_memory and tree.workload.started_at > young_since for tree in self.trees)
-        return is_loading or self._had_claims or bool(self.requests.rooms)
+        return is_loading or self._had_claims or self._awaits_start or bool(self.requests.rooms)
 
     def processes(self) -> dict[str, list[str]]:
         """The keys of each workload's. Any thread may ask."""
@@ -178,11 +178,11 @@ class HostBackend:
         self.requests.set_ledger(ledger)
         self.starts.note_blocks(step)
         self._warnings.note_respawns(step)
-        self._had_claims = bool(step.snapshot.inventory.claims)
+        self._had_claims, self._awaits_start = bool(step.snapshot.inventory.claims), step.snapshot.awaits_start
         if step.decision.eviction:
             return  # a scan would compete with it, and its answer brings another step
         # A respawn, a claimant and a process that the kernel must be told about cannot wait for the next scan.
-        is_impatient = bool(ledger.blocks or self._rooms.entries or self._policy.kernel_backstop)
+        is_impatient = bool(ledger.blocks or self._rooms.entries or self._awaits_start or self._policy.kernel_backstop)
         if self._is_impatient != (is_impatient and self._policy.may_act):
             self._is_impatient = not self._is_impatient
             self._scan_job.wake()
@@ -290,7 +290,7 @@ class HostBackend:
         # Measuring can take a second beside large models, and a respawn or a claim must not wait for that.
         known = {tree.workload.key for tree in self.trees}
         new = [tree.workload for tree in trees if tree.workload.key not in known]
-        if not (known and any(self._block_of(workload) or workload.expects_memory for workload in new)):
+        if not (known and any(self._block_of(each) or each.expects_memory or self._awaits_start for each in new)):
             # A victim's mapped files must stay known, or they would pass for memory that it has to give back.
             self._sizes.measure_sharing([*trees, *self._stopping_trees()], self._clock())
         before, self.trees = self.trees, trees

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 import psutil
 
 from agent.common.jobs import Clock
+from agent.common.text import digest
 from agent.host.entries import Entry
-from agent.host.matching import Match, classify
+from agent.host.matching import Match, classify, lasting_digest
 from agent.host.signals import why_unsignallable
 from agent.node.cgroups import cgroup_of
 from agent.node.comfyui import as_comfyui, may_be_comfyui
@@ -117,6 +118,7 @@ class Inspector:
         workload = replace(
             match.workload,
             key=info.key,
+            fingerprint=digest(match.workload.group, match.workload.model_digest, lasting_digest(info.argv)),
             instance=f"pid {pid}",
             started_at=self._time_of(info.origin.seconds_after_boot),
             cgroup=cgroup_of(psutil.PROCFS_PATH, pid),

@@ -134,14 +134,19 @@ def _model_digest(argv: Argv, runtime: str) -> str:
     return digest(*names) if names else ""
 
 
-def _discovered(argv: Argv, runtime: str) -> Workload:
+def lasting_digest(argv: Argv) -> str:
+    """The same for each start of one program with the same arguments."""
     given = options(command(argv))
-    alias = option(argv, "--alias")
     # What follows a changing option's one value is an argument of the command, such as vLLM's model.
     lasting = sorted(" ".join(values[1:] if name in _CHANGING_OPTIONS else (name, *values)) for name, values in given)
+    return digest(*filter(None, lasting))
+
+
+def _discovered(argv: Argv, runtime: str) -> Workload:
+    alias = option(argv, "--alias")
     return Workload(
         key="",
         name=alias[:MAX_NAME_LENGTH] or ("llama-server" if runtime == "llamacpp" else runtime),
-        group="command:" + digest(*filter(None, lasting)),
+        group="command:" + lasting_digest(argv),
         runtime=runtime,
     )

@@ -11,7 +11,7 @@ from agent.kube.api import Api
 from agent.kube.conditions import Conditions
 from agent.kube.events import Events
 from agent.kube.evict import evict
-from agent.kube.history import ConfigMapStore
+from agent.kube.history import SIZES_SUFFIX, ConfigMapKey
 from agent.kube.hold_keeper import HoldKeeper
 from agent.kube.holds import Holds
 from agent.kube.kills import kills_of
@@ -56,8 +56,9 @@ class KubeBackend:
         self._events = Events(api, self._workloads, options.node_name)
         self._victims = Victims(api, self._workloads, options, policy, clock)
         self._readiness = Job("eviction connection", self._stay_ready)
-        config_maps = options.history_config_maps
-        self.history_store = ConfigMapStore(api, config_maps, options.node_name) if config_maps else None
+        config_maps, node = options.history_config_maps, options.node_name
+        self.history_key = ConfigMapKey(api, config_maps, node) if config_maps else None
+        self.sizes_key = ConfigMapKey(api, config_maps, node, SIZES_SUFFIX) if config_maps else None
         self._earlier_evictions: list[Eviction] = []
         for cache in self._caches:
             cache.load()

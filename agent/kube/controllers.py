@@ -1,6 +1,7 @@
 """The controllers above a pod: what the workload is called, and whether it has changed."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from agent.common.text import digest
@@ -25,6 +26,7 @@ MAX_DEPTH = 5
 # What decides which program runs, on which model, and with how much room.
 _POD_MEMORY_KEYS = ("volumes", "resources", "resourceClaims", "runtimeClassName")
 _CONTAINER_MEMORY_KEYS = ("image", "command", "args", "workingDir", "env", "envFrom", "resources", "volumeMounts")
+_TOKEN_VOLUME = re.compile(r"kube-api-access-\w{5}")  # the API server names it anew for each pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +83,17 @@ def counts_evictions_as_failures(controller: Json | None) -> bool:
 
 def memory_revision(service: Json | None, controller: Json | None) -> str:
     """Changes with what could alter a pod's memory, and when the workload is deleted."""
-    spec = _pod_spec(controller)
+    return _revision(service, controller, _memory_parts(_pod_spec(controller)))
+
+
+def fingerprint(pod: Json, title: str) -> str:
+    """The same for the pods of one workload that run the same template, or one that differs in nothing that matters."""
+    return digest(title, _TOKEN_VOLUME.sub("", json.dumps(_memory_parts(pod["spec"]), sort_keys=True)))
+
+
+def _memory_parts(spec: Json) -> list[object]:
     parts = [spec.get(key) for key in _POD_MEMORY_KEYS]
-    parts += [container.get(key) for container in containers(spec) for key in _CONTAINER_MEMORY_KEYS]
-    return _revision(service, controller, parts)
+    return parts + [container.get(key) for container in containers(spec) for key in _CONTAINER_MEMORY_KEYS]
 
 
 def template_revision(service: Json | None, controller: Json | None) -> str:

@@ -1,11 +1,12 @@
-"""The nodes' histories, in ConfigMaps that the chart makes. Each node has a key in one of them.
+"""The nodes' histories and learned sizes, in ConfigMaps that the chart makes. Each node has its keys in one of them.
 
 A fixed set needs no right to create any, goes with the release, and is bounded however many nodes come and go.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 import structlog
 
@@ -13,43 +14,43 @@ from agent.common.errors import UserError
 from agent.common.text import digest
 from agent.common.types import Json
 from agent.declared.pods import PREFIX
-from agent.formats.history import StoredHistory, decode_history
 from agent.kube.api import MERGE_PATCH, Api, ApiError, path
+
+T = TypeVar("T")
 
 LABEL = PREFIX + "history"
 SHARDS = 8  # as in the chart
 # A ConfigMap holds 1 MiB, and an agent reads all of its own at each write.
-MAX_SHARD_BYTES = 512 * 1024
-UNREADABLE_SUFFIX = "_unreadable"  # no node's name has an underscore
+MAX_SHARD_BYTES, MAX_KEY_BYTES = 512 * 1024, 48 * 1024
+SIZES_SUFFIX, UNREADABLE_SUFFIX = "_sizes", "_unreadable"  # no node's name has an underscore
 
 log = structlog.get_logger()
 
 
-class ConfigMapStore:
-    max_bytes = 48 * 1024
-    keeps_budget = True
-
-    def __init__(self, api: Api, config_maps: str, node: str) -> None:
+class ConfigMapKey:
+    def __init__(self, api: Api, config_maps: str, node: str, suffix: str = "") -> None:
         namespace, prefix = config_maps.split("/")
         self._api = api
-        self._node = node
+        self._key = node + suffix
         self._path = path("v1", "configmaps", namespace, f"{prefix}-{int(digest(node), 16) % SHARDS}")
 
-    def load(self) -> StoredHistory:
-        content = _data(self._api.get(self._path)).get(self._node, "")
+    def load(self, decode: Callable[[bytes], T], if_lost: str) -> T | None:
+        content = _data(self._api.get(self._path)).get(self._key, "")
         try:
-            return decode_history(content) if content else StoredHistory()
+            return decode(content.encode()) if content else None
         except ValueError as error:
-            self._patch({self._node: None, self._node + UNREADABLE_SUFFIX: content[: self.max_bytes]})
+            self._patch({self._key: None, self._key + UNREADABLE_SUFFIX: content[:MAX_KEY_BYTES]})
             cause = " ".join(str(error).split())[:200]
-            log.error("state_unreadable", message=f"the history cannot be read ({cause}), and is set aside")
-            return StoredHistory()
+            message = f"the key {self._key} of {self._path} cannot be read ({cause}), and is set aside, so {if_lost}"
+            log.error("state_unreadable", message=message)
+            return None
 
     def save(self, content: str) -> None:
-        data = _data(self._patch({self._node: content}))
+        """A full ConfigMap loses the other keys that have no incident first, and then those with the oldest."""
+        data = _data(self._patch({self._key: content}))
         size = sum(map(len, data.values()))
         dropped = []
-        for key in sorted(data.keys() - {self._node}, key=lambda key: _last_incident(data[key])):
+        for key in sorted(data.keys() - {self._key}, key=lambda key: _last_incident(data[key])):
             if size > MAX_SHARD_BYTES:
                 size -= len(data[key])
                 dropped.append(key)
@@ -72,7 +73,7 @@ def stored_histories(api: Api, namespace: str | None) -> Iterator[tuple[str, str
         where = f" in the namespace {namespace}" if namespace else ""
         raise UserError(f"no ConfigMap{where} of {api.server} is labelled {LABEL}; the chart makes them")
     for shard in shards:
-        yield from ((node, text) for node, text in _data(shard).items() if not node.endswith(UNREADABLE_SUFFIX))
+        yield from ((node, text) for node, text in _data(shard).items() if "_" not in node)
 
 
 def _data(config_map: Json) -> dict[str, str]:

@@ -18,6 +18,7 @@ from agent.declared.pods import (
 )
 from agent.declared.resources import memory_request_bytes, qos_class
 from agent.kube.api import Api
+from agent.kube.controllers import fingerprint
 from agent.kube.node_pods import node_pod_cache
 from agent.kube.objects import ServiceKey, condition, is_terminating, parse_time, phase, pod_path, service_of_pod, uid
 from agent.kube.options import Options
@@ -44,7 +45,7 @@ class Workloads:
         self._options = options
         self._on_change = on_change
         self._clock = clock
-        self._expecting: list[Json] = []  # the managed pods that have lately come, and declare what they will hold
+        self._expecting: list[Json] = []  # the managed pods that have lately come, and may have a claim
         self._built: dict[str, _Built] = {}
         self._unmanaged: dict[str, tuple[Json, UnmanagedPod]] = {}
         self.also_wanted: frozenset[ServiceKey] = frozenset()
@@ -106,7 +107,9 @@ class Workloads:
             namespace=metadata["namespace"],
             instance=metadata["name"],
             group=group,
+            fingerprint=fingerprint(pod, f"{metadata['namespace']}/{name}"),
             started_at=parse_time(pod["status"].get("startTime") or metadata["creationTimestamp"]),
+            container_started_at=_container_started_at(pod),
             ready=condition(pod, "Ready").get("status") == "True",
             terminating=is_terminating(pod),
             gone_by=parse_time(metadata["deletionTimestamp"]) if is_terminating(pod) else None,
@@ -152,7 +155,8 @@ class Workloads:
         self.services.keep({key for pod in pods if (key := service_of_pod(pod))} | self.also_wanted)
         self.owners.keep(pods)
         now = self._clock()
-        self._expecting = [pod for pod in pods if expects_memory(pod) and now - _bound_at(pod) < CLAIM_SECONDS]
+        young = (pod for pod in pods if now - max(_bound_at(pod), _container_started_at(pod)) < CLAIM_SECONDS)
+        self._expecting = [pod for pod in young if self._options.learns_sizes or expects_memory(pod)]
         if self._expecting:
             self._on_change()
         return self._options.refresh_seconds / 4
@@ -160,6 +164,11 @@ class Workloads:
 
 def _bound_at(pod: Json) -> float:
     return parse_time(condition(pod, "PodScheduled").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"])
+
+
+def _container_started_at(pod: Json) -> float:
+    running = (status.get("state", {}).get("running", {}) for status in pod["status"].get("containerStatuses", ()))
+    return max((parse_time(state["startedAt"]) for state in running if state.get("startedAt")), default=0.0)
 
 
 def _identity(pod: Json, owner: Owner | None) -> tuple[str, str]:

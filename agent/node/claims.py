@@ -1,31 +1,42 @@
-"""Keeps each claim open until its workload has reached the size that it declared, or ten minutes have passed."""
+"""Keeps each claim open until its workload has reached that size, or ten minutes have passed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from agent.policy.claims import CLAIM_SECONDS
-from agent.policy.snapshot import Claim
+from agent.node.learned_sizes import TOLERANCE, LearnedSizes
+from agent.policy.claims import CLAIM_SECONDS, could_lack_room
+from agent.policy.config import Policy
+from agent.policy.snapshot import Claim, Memory
 from agent.policy.workload import Workload
 
 
 class OpenClaims:
-    def __init__(self) -> None:
-        self._reached: set[str] = set()  # a workload that shrinks afterwards claims nothing anew
+    def __init__(self, learned: LearnedSizes | None) -> None:
+        self._learned = learned
+        self._reached: set[tuple[str, float]] = set()  # a workload that shrinks afterwards claims nothing anew
 
-    def of(self, running: Iterable[Workload], coming: Iterable[Claim], now: float) -> tuple[Claim, ...]:
+    def of(self, running: Sequence[Workload], coming: Iterable[Claim], now: float) -> tuple[Claim, ...]:
         claims = [*coming, *(Claim(workload, workload.started_at) for workload in running if workload.expects_memory)]
-        young = [claim for claim in claims if now - claim.since < CLAIM_SECONDS]
-        self._reached = {
-            claim.claimant.key for claim in young if claim.claimant.key in self._reached or _is_reached(claim.claimant)
-        }
-        return tuple(claim for claim in young if claim.claimant.key not in self._reached and _counts(claim.claimant))
+        if self._learned:
+            self._learned.learn(running, now)
+            claims = [*map(self._learned.of_coming, claims), *self._learned.claims(running)]
+        young = {(claim.claimant.key, claim.since): claim for claim in claims if now - claim.since < CLAIM_SECONDS}
+        self._reached = {key for key, claim in young.items() if key in self._reached or _is_reached(claim)}
+        return tuple(claim for key, claim in young.items() if key not in self._reached and _counts(claim.claimant))
+
+    def awaits_start(self, running: Iterable[Workload], memory: Memory, policy: Policy) -> bool:
+        """Whether a workload whose size is learned would lack room if it started now."""
+        if not (sizes := self._learned.absent(running) if self._learned else []):
+            return False
+        host_bytes, gpu_bytes = max(size.host_bytes for size in sizes), max(size.gpu_bytes for size in sizes)
+        return could_lack_room(host_bytes, gpu_bytes, memory, policy)
 
 
 def _counts(claimant: Workload) -> bool:
-    return claimant.policy_known and not claimant.terminating and not claimant.orphaned
+    return claimant.expects_memory and claimant.policy_known and not claimant.terminating and not claimant.orphaned
 
 
-def _is_reached(workload: Workload) -> bool:
-    gpu_bytes = [size for _, size in workload.size.gpu_bytes] if workload.size else []
-    return (
-        workload.resident_bytes >= workload.expected_bytes and min(gpu_bytes, default=0) >= workload.expected_gpu_bytes
-    )
+def _is_reached(claim: Claim) -> bool:
+    workload, share = claim.claimant, 1 - TOLERANCE if claim.is_learned else 1
+    gpu_bytes = min((size for _, size in workload.size.gpu_bytes), default=0) if workload.size else 0
+    has_host_part = workload.resident_bytes >= share * workload.expected_bytes
+    return workload.expects_memory and has_host_part and gpu_bytes >= share * workload.expected_gpu_bytes

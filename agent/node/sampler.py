@@ -50,6 +50,7 @@ class Sampler:
         numa: NumaWatch,
         idleness: Idleness,
         sizer: Sizer,
+        claims: OpenClaims,
         killed_among: Callable[[Iterable[Workload]], tuple[Workload, ...]],
         policy: Policy,
         clock: Clock,
@@ -63,7 +64,7 @@ class Sampler:
         self._cgroups = cgroups
         self._shared = SharedCgroups(cgroups)
         self._unmanaged = UnmanagedSizes(cgroups, clock)
-        self._claims = OpenClaims()
+        self._claims = claims
         self._gpus = gpus
         self._numa = numa
         self._idleness = idleness
@@ -126,7 +127,8 @@ class Sampler:
         inventory = replace(inventory, workloads=workloads, unmanaged=unmanaged, claims=claims)
         stalled, killed = self._stalled(workloads, memory), self._killed_among(workloads)
         files = largest_shared_files() if any(debt.is_due for debt in ledger.debts) else ()
-        return Snapshot(now, memory, inventory, blind, stalled, parked, killed, files)
+        awaits_start = self._claims.awaits_start(workloads, memory, self._policy)
+        return Snapshot(now, memory, inventory, blind, stalled, parked, killed, awaits_start, files)
 
     def _with_rate(self, limit: Limit, now: float) -> Limit:
         rate = self._histories[limit.name].rate(now, limit.available_bytes)

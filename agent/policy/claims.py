@@ -1,4 +1,4 @@
-"""Room first: what a workload has declared that it will hold, and has not taken yet, counts as taken."""
+"""Room first: what a workload is expected to hold, and has not taken yet, counts as taken."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from agent.policy.level import shortfall_bytes, watched_limits
 from agent.policy.plan import plan_the_rest
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import Claim, ClaimStage, Limit, Memory, Snapshot, gpu_limit_name
-from agent.policy.usage import can_avoid, gpu_as_limit, held_bytes
+from agent.policy.usage import all_limits, can_avoid, gpu_as_limit, held_bytes
 from agent.policy.workload import Size
 
 CLAIM_SECONDS = 600.0
@@ -55,6 +55,14 @@ def _demand(claim: Claim, limit: Limit, claimed_bytes: int, policy: Policy) -> D
         is_precaution=True,
         is_urgent=claim.stage == ClaimStage.LOADING,  # it may take all of its memory at once
     )
+
+
+def could_lack_room(host_bytes: int, gpu_bytes: int, memory: Memory, policy: Policy) -> bool:
+    """Under any limit, for a workload that has yet to show where it runs."""
+    if any(gpu.is_unified for gpu in memory.gpus):
+        host_bytes += gpu_bytes
+    claimed = {limit: gpu_bytes if limit.is_gpu else host_bytes for limit in all_limits(memory)}
+    return any(size and shortfall_bytes(limit, policy) + size > 0 for limit, size in claimed.items())
 
 
 def gpus_of(claim: Claim, memory: Memory) -> list[Gpu]:

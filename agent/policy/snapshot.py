@@ -116,12 +116,13 @@ class ClaimStage(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A workload that has declared what it will hold, and does not hold that yet."""
+    """A workload that is expected to hold more than it does so far."""
 
     claimant: Workload
     since: float
     stage: ClaimStage = ClaimStage.LOADING
     gpu: int | None = None  # the index that `make-room` was given
+    is_learned: bool = False  # the size is that of its last run, and not declared
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +162,7 @@ class Snapshot:
     stalled: tuple[str, ...] = ()  # keys of the pods and workloads, managed or not, that stall at their own limit
     parked_bytes: int = 0  # freed, and kept on the kernel's per-CPU lists, where it does not show as available yet
     killed: tuple[Workload, ...] = ()  # lately, by the kernel as the backstop told it to; as they were before
+    awaits_start: bool = False  # a workload whose size is learned would lack room if it started now
     shared_files: tuple[SharedFile, ...] = ()  # the largest, while a victim's memory is awaited; only reported
 
     @property

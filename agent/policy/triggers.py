@@ -30,7 +30,7 @@ def demands(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[list
         if demand.trigger != Trigger.THRASHING or _could_end_thrashing(ledger, snapshot):
             yield [demand]
     yield from _starved(snapshot, policy)
-    yield from (claim.demands for claim in weigh_claims(ledger, snapshot, policy) if claim.demands)
+    yield from _claims(ledger, snapshot, policy)
     yield from ([demand] for demand in _over_gpu_limits(snapshot, policy))
 
 
@@ -113,6 +113,14 @@ def _with_unknown_gpus(demand: Demand, memory: Memory) -> Demand:
     if demand.limit.name == HOST and any(gpu.is_unified and gpu.failure for gpu in memory.gpus):
         return replace(demand, missing_bytes=1, counts_mapped=True, waives=demand.waives | {Skip.NOT_ENOUGH})
     return demand
+
+
+def _claims(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[list[Demand]]:
+    """Nobody asked for a learned claim, so one for which nobody could go is not even reported as holding fire."""
+    for claim, _, wanted, _ in weigh_claims(ledger, snapshot, policy):
+        lesser = (workload for workload in snapshot.workloads if workload.importance < claim.claimant.importance)
+        if wanted and (not claim.is_learned or any(lesser)):
+            yield wanted
 
 
 def _kernel_kills(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[Demand]:

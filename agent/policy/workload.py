@@ -68,6 +68,7 @@ class Workload:
     instance: str = ""  # the pod's name, or "pid N"
     group: str = ""  # what a block keeps away; empty if nothing would bring the workload back
     model_digest: str = ""  # tells apart the servers of one group that name different models
+    fingerprint: str = ""  # the same for runs that should hold the same: of one program, model and arguments
     role: Role = Role.WHOLE
     model: str = ""  # what its daemon calls it, if it is a model and that is known
     is_named_model: bool = False  # a config entry names it, which makes it evictable whatever its runtime
@@ -79,6 +80,7 @@ class Workload:
     runtime: str = ""  # empty if none is declared and it runs no shared daemon
     policy_known: bool = True
     started_at: float = 0.0
+    container_started_at: float = 0.0  # the latest of a pod's, which may follow a long download, or be a restart
     ready: bool = True  # only a pod can be otherwise
     terminating: bool = False
     gone_by: float | None = None  # the end of a terminating pod's grace period
@@ -121,6 +123,10 @@ class Workload:
     @property
     def expects_memory(self) -> bool:
         return bool(self.expected_bytes or self.expected_gpu_bytes)
+
+    @property
+    def loading_since(self) -> float:
+        return max(self.started_at, self.container_started_at)
 
     @property
     def pod_uid(self) -> str:

@@ -28,6 +28,7 @@ def claims_status(step: Step, policy: Policy) -> Iterator[Json]:
             "since": claim.since,
             "expected_bytes": claimant.expected_bytes or None,
             "expected_gpu_bytes": claimant.expected_gpu_bytes or None,
+            "learned": claim.is_learned,
             "state": state,
             "explanation": explanation,
         }

@@ -178,10 +178,11 @@ def _kernel_order(status: Json) -> Iterator[RenderableType]:
 
 def _claims(status: Json) -> Iterator[RenderableType]:
     if status["claims"]:
-        table = grid("Expects memory", ">Host", ">GPU", "Room")
+        table = grid("Expects memory", ">Host", ">GPU", "Size is", "Room")
         for claim in status["claims"]:
             sizes = (format_bytes(claim[key]) if claim[key] else "" for key in ("expected_bytes", "expected_gpu_bytes"))
-            table.add_row(plain(title(claim)), *sizes, plain(claim["explanation"]))
+            source = "learned" if claim.get("learned") else "declared"
+            table.add_row(plain(title(claim)), *sizes, source, plain(claim["explanation"]))
         yield table
 
 

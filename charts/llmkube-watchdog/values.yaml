@@ -44,6 +44,8 @@ metalAgent:
   evictOnThrashing: false
   # Evicts for a more important pod whose weights are being pushed out of memory.
   evictForStarved: true
+  # Makes room for a pod as it starts, by the size that its template had the last time on that node.
+  learnSizes: true
   # Spares a pod that uses no more memory than it requests.
   respectRequests: false
 

@@ -12,6 +12,7 @@ import time
 parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
 parser.add_argument("--proc")
 parser.add_argument("--mib", type=int, default=8)
+parser.add_argument("--mib-in", help="a file with that figure, so that one command line can have several sizes")
 parser.add_argument("--map")
 parser.add_argument("--children", type=int, default=0)
 parser.add_argument("--stubborn", action="store_true")
@@ -25,6 +26,9 @@ if options.worker:
     subprocess.Popen([sys.executable, "-SI", __file__, *options.worker.split(), f"--proc={options.proc}"])
 if options.foreign:
     os.setresuid(65534, 0, 65534)
+if options.mib_in:
+    with open(options.mib_in) as figure:
+        options.mib = int(figure.read())
 held = b"x" * (options.mib << 20)
 if options.map:
     with open(options.map, "rb") as file:

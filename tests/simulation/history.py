@@ -22,6 +22,7 @@ class History:
             "dry_run": self.random.random() < 0.02,
             "max_evictions": self.random.choice((1, 3, 3)),
             "respawn_policy": self.random.choice(("fit", "fit", "normal")),
+            "learn_sizes": False,
             "recovery_period": 10,
             "eviction_window": 120,
         }

@@ -13,7 +13,7 @@
     - message: The watchdog may write only its own node's history.
       expression: >-
         object.?data.orValue({}).all(key,
-          variables.callerNodes.exists(node, key in [node, node + '_unreadable'])
+          variables.callerNodes.exists(node, key in [node, node + '_unreadable', node + '_sizes', node + '_sizes_unreadable'])
           || (key in oldObject.?data.orValue({}) && oldObject.data[key] == object.data[key]))
     - message: The watchdog may change nothing of that ConfigMap but its data.
       expression: >-
