@@ -114,6 +114,10 @@ class AgentProcess:
             self.disk.erase("state")
         if state == "corrupt":
             self.state_file.write_text('{"version": 1, "evic')
+        if self._settings.learn_sizes and random.random() < 0.3:
+            self.disk.erase("sizes")
+            self.state_file.with_name("sizes.json").write_text('{"version": 1, "sizes": {"a": {"host_bytes": "1e99')
+            self._note("disk", "sizes damaged")
         self._time.after(random.choice((0.5, 0.5, 5, 45)), self.start)
         return state
 

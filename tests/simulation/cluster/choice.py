@@ -7,6 +7,7 @@ from agent.kube.objects import is_terminating, parse_time, uid
 from agent.policy.snapshot import HOST
 from tests.simulation.cluster.disruption_budgets import is_ready, refusing
 from tests.simulation.invariants import ROUNDING_GIB, SMALL_SHARE, Holder, Need, check_plan, checked_idleness
+from tests.simulation.learned import Learned
 from tests.simulation.promise import (
     CRITICAL_SHARE,
     GRACE_SECONDS,
@@ -43,6 +44,7 @@ class Choice:
         self._time, self._store, self._world, self._settings, self._note = time, store, world, settings, note
         self._kernel = world.kernel
         self._available_gib, self._blind_at, self._falls = TOTAL_GIB, -math.inf, [-math.inf] * FALLS
+        self.learned = Learned(note)
         self.away_until = 0.0  # when the agent's last pause ended. It then sees at once all that happened during it
 
     def on_memory(self):
@@ -51,6 +53,7 @@ class Choice:
         if not self._kernel.is_readable:
             self._blind_at = self._time.now + BLIND_SECONDS
         self._available_gib = self._kernel.available_gib
+        self.learned.on_memory({(self._app(key).name, key): self._kernel.held_gib(key) for key in self._kernel.cgroups})
 
     # The causes.
 
@@ -85,8 +88,13 @@ class Choice:
         """What each pod that may have a claim open has yet to take."""
         cgroups, claims = self._kernel.cgroups, {}
         for pod in self._world.bound():
-            if (app := self._world.app_of(pod)).expected_gib and counts(app) and not is_terminating(pod):
-                claims[uid(pod)] = max(0, app.expected_gib - (cgroups[uid(pod)].gib if uid(pod) in cgroups else 0))
+            key, app = uid(pod), self._world.app_of(pod)
+            if not counts(app) or is_terminating(pod):
+                continue
+            if app.expected_gib:
+                claims[key] = max(0, app.expected_gib - (cgroups[key].gib if key in cgroups else 0))
+            elif key in self.learned.claims:
+                claims[key] = max(0, self.learned.claims[key] - (self._kernel.held_gib(key) if key in cgroups else 0))
         return claims
 
     # What is missing. The agent's own figure lies between the least and the most.

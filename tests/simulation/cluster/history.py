@@ -44,6 +44,7 @@ class ClusterHistory(History):
             "respect_requests": random.random() < 0.15,
             "kernel_backstop": random.random() < 0.25,
             "enforce_gpu_limits": random.random() < 0.12,
+            "learn_sizes": seed % 3 == 0,
         }
         self.settings = settings_for(str(folder), **self.choices)
         self.store, self.kernel = Store(self.time), Kernel(self.time)
@@ -89,7 +90,7 @@ class ClusterHistory(History):
         self.time.run(3)
         self.agent.start()
         weights = {self.grow: 8, self.shrink: 2, self.crowd: 2, self.squeeze: 3, self.drain: 2}
-        weights |= {self.claim: 2, self.claim_of_two: 2}
+        weights |= {self.claim: 2, self.claim_of_two: 2, self.start_anew: 6 * settings.learn_sizes}
         weights |= {self.deploy: 1, self.delete: 1, self.roll_out: 1, self.scale: 1, self.delete_pod: 1}
         weights |= {self.change_policy: 2, self.toggle_budget: 2, self.unblock: 1, self.surge: 2}
         weights |= {self.thrash: 9 * settings.evict_on_thrashing, self.grow_on_gpu: 20 * settings.enforce_gpu_limits}
@@ -115,7 +116,7 @@ class ClusterHistory(History):
             self._provoke()
         self._calm()
         # A claimant that stays small keeps its room for ten minutes.
-        has_claims = any(app.expected_gib for app in self.world.apps.values())
+        has_claims = self.settings.learn_sizes or any(app.expected_gib for app in self.world.apps.values())
         self.time.run(SETTLE_SECONDS + CLAIM_SECONDS * has_claims, self._is_settled)
         promise(not self._unsettled(), self._unsettled())
 
@@ -298,6 +299,21 @@ class ClusterHistory(History):
         if self.random.random() < 0.5:
             self._cover(pair[1:], allowed=1)
         return self._claim(5.5)
+
+    def start_anew(self):
+        """A workload has been large, and its next pod comes when a batch job has the room. It may well be small now."""
+        gib, priority = self.random.uniform(0.3, 0.7) * self.kernel.available_gib, self.random.choice(PRIORITIES[2:])
+        self.deploy(kind="opted-in", gib=gib, priority=priority, replicas=1, load_seconds=0, stop_seconds=1)
+        app = [*self.world.apps.values()][-1]
+        self.time.run(12)
+        app.replicas = 0
+        self.world.reconcile(app)
+        self.time.run(3)
+        self.deploy(gib=0.7 * self.kernel.available_gib, priority="batch", protected=False, replicas=1, load_seconds=0)
+        self.time.run(3)
+        app.replicas, app.gib, app.load_seconds = 1, self.random.choice((gib, 1)), 8
+        self.world.reconcile(app)
+        return app.name
 
     def _claim(self, missing_gib):
         gib = max(1, round(self.kernel.available_gib - CRITICAL_GIB + missing_gib))

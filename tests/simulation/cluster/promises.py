@@ -83,6 +83,7 @@ class Promises:
     def on_start(self, agent):
         self.agent, self._unseen = agent, set()
         self._debts.on_start()
+        self._choice.learned.on_start()
         for each in self.attempts:
             if each.is_forgotten and not self._holds_of(each.id):
                 each.has_hold = False
@@ -126,6 +127,7 @@ class Promises:
         (self._unseen.discard if works else self._unseen.add)(call.namespace)
 
     def on_step(self, step, changes):
+        self._choice.learned.on_step(step.snapshot, lambda pod: (pod.instance.rpartition("-")[0], pod.key))
         if step.decision.eviction:
             self._on_decision(step.decision.eviction, step.snapshot)
         self._debts.on_step(step.state.ledger.attempts, self._is_informed)
@@ -145,6 +147,8 @@ class Promises:
         app = apps[eviction.victim.instance.rpartition("-")[0]]
         claimant = apps.get(eviction.room_for.rpartition("/")[2].partition("-")[0])
         plan = Plan(eviction.trigger, (key, *eviction.later_keys), claimant)
+        if claimant and not claimant.expected_gib:
+            self._note("checked", "eviction for a learned size")
         promise(settings.eviction_enabled and not settings.dry_run, "nothing is evicted unless eviction is on")
         promise(not self._unseen, "nothing is evicted while the list of pods is known to be stale")
         spent = [each for each in self.accepted if now - each.at < settings.eviction_window and not each.is_forgotten]
