@@ -159,6 +159,7 @@ MUTANTS = {
         ("respawns on unknown data", "() if why_nobody(snapshot, policy) else ", ""),
         ("a respawn's back-off", " or ledger.refusal(workload, snapshot.at)", ""),
         ("an unnamed respawn", "elif workload.policy_known and any(", "elif any("),
+        ("a newcomer spends no budget", "plan.skip in (None, Skip.RATE_LIMITED)", "False"),
         ("interrupted stop", "if is_interrupted(attempt, workload, policy):", "if False:"),
     ),
     "decide": (
@@ -192,6 +193,8 @@ MUTANTS = {
         ("a collapse", "(0.25, 1.5)", "(1.5,)"),
     ),
     "forecast": (
+        ("an entry's own period", "own if policy.mode == Mode.HOST else ", ""),
+        ("no time to save at production's cost", "attempt.trigger in _PATIENT_TRIGGERS and ", ""),
         ("half of the time to spare", "spare / 2", "spare"),
         ("the least grace", "max(MIN_GRACE_SECONDS, ", "max(0, "),
         ("the pod's own grace", "min(own, policy.max_grace_period)", "policy.max_grace_period"),
@@ -279,6 +282,8 @@ MUTANTS = {
         ("a known eviction is not adopted", "in found.blocks if block.id not in known", "in found.blocks", CLUSTER),
     ),
     "blocks": (
+        ("a newcomer is no respawn", " and not is_newcomer(workload, block)", ""),
+        ("a loop is no person", " and not has_outgrown", ""),
         ("a block outlasts its victim", "attempt.in_flight and attempt.victim.key == block.victim.key", "False"),
         ("nothing lifts on stale pods", " or snapshot.inventory.stale:", ":"),
         (

@@ -23,6 +23,7 @@ RELEASE_SECONDS = 300.0
 LEAST_RETURN_SECONDS, AWAITED_SECONDS = 5.0, 3600.0
 # By then a new agent has heard from each GPU's driver, or lists it as unknown. A GPU that is still missing has gone.
 FIRST_ANSWER_SECONDS = 5.0
+MOST_OUTGROWN = 16  # a launcher may give each run other arguments
 
 
 def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
@@ -47,7 +48,26 @@ def is_respawn(workload: Workload, block: Block) -> bool:
     )
 
 
+def is_newcomer(workload: Workload, block: Block) -> bool:
+    """Whether a person seems to have started it during the block: with other arguments, or anew at a prompt."""
+    command, born_by = workload.command_digest, workload.started_at + START_TIME_RESOLUTION_SECONDS
+    is_afresh = command != block.victim.command_digest or workload.typed_at > block.at
+    has_outgrown = any(command == other and at <= born_by for other, at in block.outgrown)
+    return bool(command) and is_afresh and not has_outgrown and _is_later_run(workload, block)
+
+
+def with_outgrown(block: Block, attempt: Attempt) -> Block:
+    """A loop at a prompt looks like a person. Once its command has had to go, its next run is a respawn."""
+    if attempt.trigger != Trigger.RESPAWN or not is_newcomer(attempt.victim, block):
+        return block
+    return replace(block, outgrown=(*block.outgrown, (attempt.victim.command_digest, attempt.at))[-MOST_OUTGROWN:])
+
+
 def _is_successor(workload: Workload, block: Block) -> bool:
+    return _is_later_run(workload, block) and not is_newcomer(workload, block)
+
+
+def _is_later_run(workload: Workload, block: Block) -> bool:
     return (
         workload.is_same_as(block.victim)
         and workload.started_at >= block.at - START_TIME_RESOLUTION_SECONDS

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from agent.policy.attempts import advance_attempts
-from agent.policy.blocks import new_block, review_blocks
+from agent.policy.blocks import new_block, review_blocks, with_outgrown
 from agent.policy.config import Policy
 from agent.policy.debts import open_debts, review_debts
 from agent.policy.forecast import MIN_GRACE_SECONDS, grace_seconds, seconds_left, seconds_to_stop
@@ -18,7 +18,7 @@ from agent.policy.ranking import gets_a_block
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import Snapshot
 from agent.policy.triggers import demands
-from agent.policy.upholding import repeat_stops
+from agent.policy.upholding import newcomer_without_room, repeat_stops
 from agent.policy.workload import Workload
 
 
@@ -60,6 +60,9 @@ def decide(state: State, snapshot: Snapshot, outcomes: tuple[Outcome, ...], poli
     attempts = [_attempt(victim, why, snapshot, policy) for victim, why in repeat_stops(ledger, snapshot, policy)]
     for attempt in attempts:
         ledger = _enter(attempt, ledger, snapshot)
+    while newcomer := newcomer_without_room(_plans(ledger, snapshot, policy), ledger, snapshot, policy):
+        attempts.append(_attempt(newcomer, Trigger.RESPAWN, snapshot, policy))
+        ledger = _enter(attempts[-1], ledger, snapshot)
 
     if plan := best_plan(_plans(ledger, snapshot, policy)):
         if not plan.skip:
@@ -120,7 +123,8 @@ def _eviction(plan: Plan, snapshot: Snapshot, policy: Policy) -> Attempt:
 def _enter(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Ledger:
     """A workload has one attempt at most: a resumed stop takes the place of the interrupted one."""
     others = [other for other in ledger.attempts if other.victim.key != attempt.victim.key]
-    ledger = replace(ledger, attempts=(*others, attempt))
+    blocks = tuple(with_outgrown(block, attempt) for block in ledger.blocks)
+    ledger = replace(ledger, attempts=(*others, attempt), blocks=blocks)
     if attempt.trigger.is_eviction and gets_a_block(attempt.victim):
         return replace(ledger, blocks=(*ledger.blocks, new_block(attempt, ledger, snapshot)))
     return ledger

@@ -1,6 +1,6 @@
 """The last look before a stop is carried out, with the latest step and the latest poll."""
 
-from agent.policy.blocks import is_respawn
+from agent.policy.blocks import is_newcomer, is_respawn
 from agent.policy.config import Policy
 from agent.policy.ledger import Attempt, Ledger, Stage
 from agent.policy.reasons import Trigger
@@ -18,7 +18,7 @@ def is_still_needed(
     if not entered or entered.stage != Stage.REQUESTED:
         return False  # its deadline has passed
     if attempt.trigger == Trigger.RESPAWN:
-        return any(is_respawn(attempt.victim, block) for block in ledger.blocks)
+        return any(is_respawn(attempt.victim, block) or is_newcomer(attempt.victim, block) for block in ledger.blocks)
     if attempt.trigger in (Trigger.RESUME, Trigger.KERNEL_KILL) or now - attempt.at < FRESH_SECONDS:
         return True
     if any(killed.key == attempt.victim.key for killed in snapshot.killed):

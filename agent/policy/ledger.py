@@ -75,6 +75,7 @@ class Block(Case):
     hold: Hold = field(default_factory=Hold)
     enforced_since: float  # a process that started before this is no respawn
     bystanders: tuple[str, ...] = ()  # nor are these, the group's other members at the eviction
+    outgrown: tuple[tuple[str, float], ...] = ()  # the command of each newcomer that had to go, and when
     normal_since: float | None = None  # of all the limits under which the victim held memory
     in_place_of: str = ""  # the Ready pod of the same workload, if the victim was not Ready
 

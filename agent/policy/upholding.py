@@ -1,15 +1,15 @@
 """The stops that make an earlier eviction hold: of a respawn, and of a victim that an earlier agent left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from agent.policy.attempts import is_interrupted
-from agent.policy.blocks import is_respawn
+from agent.policy.blocks import is_newcomer, is_respawn
 from agent.policy.config import Mode, Policy
 from agent.policy.ledger import Ledger
-from agent.policy.plan import why_nobody
+from agent.policy.plan import Plan, best_plan, why_nobody
 from agent.policy.ranking import is_evictable
-from agent.policy.reasons import Trigger
+from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import Snapshot
 from agent.policy.workload import Workload
 
@@ -28,3 +28,17 @@ def repeat_stops(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator
                 yield replace(workload, is_saving=attempt.victim.is_saving), Trigger.RESUME
         elif workload.policy_known and any(is_respawn(workload, block) for block in blocks):
             yield workload, Trigger.RESPAWN
+
+
+def newcomer_without_room(plans: Iterable[Plan], ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Workload | None:
+    """A newcomer runs until a plan names it. It then goes as a respawn, or a launcher could spend the budget."""
+    blocks = ledger.accepted_blocks if policy.may_act else []
+    newcomers = [
+        workload
+        for block in blocks
+        for workload in snapshot.workloads
+        if is_newcomer(workload, block) and workload.size and workload.policy_known
+        if not (workload.unstoppable or ledger.is_leaving(workload) or ledger.refusal(workload, snapshot.at))
+    ]
+    plan = best_plan(plans) if newcomers else None
+    return plan.victim if plan and plan.skip in (None, Skip.RATE_LIMITED) and plan.victim in newcomers else None
