@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 RULES, HOST, CLUSTER = "tests/policy", "tests/simulation/host", "tests/simulation/cluster"
 HISTORIES = f"{HOST}/test_histories.py"
 PACE = "tests/node/test_pace.py"
+NUMA, UNIFIED = "tests/node/test_numa.py", "tests/node/gpu/test_unified_claims.py"
 NO_TESTS = 5  # pytest's exit status
 # By module of agent/policy: the rule, its text, the text that breaks it and, if not RULES, the tests to try.
 MUTANTS = {
@@ -227,6 +228,10 @@ MUTANTS = {
         ("granted room", " and claim.stage != ClaimStage.GRANTED", ""),
         ("only what is not yet taken", "claimant.expected_bytes - own_bytes", "claimant.expected_bytes"),
         ("which GPU", "candidates if len(candidates) == 1 else []", "candidates"),
+        ("the file cache", "claim.cache_bytes if limit.name == HOST else 0", "0", UNIFIED),
+        ("room that counts on the cache", "replace(claim, cache_bytes=0))", "claim)", UNIFIED),
+        ("a carve-out", " - gpu.carve_out_free_bytes", "", UNIFIED),
+        ("a claim that can avoid a NUMA node", " or can_avoid(claimant, limit.name)", "", NUMA),
         ("a unified GPU", "if gpu.is_unified)", "if False)"),
     ),
     "backstop": (
@@ -251,6 +256,7 @@ MUTANTS = {
             "workload.size.resident_bytes if workload.namespace",
             "workload.resident_bytes if workload.namespace",
         ),
+        ("on another NUMA node", "int(share * own_bytes)", "own_bytes", NUMA),
         ("a removed GPU", " or gpu.is_removed", ""),
         ("swap is taken", "held + workload.size.swapped_bytes", "held"),
     ),

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from agent.common.jobs import Clock
 from agent.node.cgroups import Cgroups
+from agent.node.claim_caches import ClaimCaches
 from agent.node.claims import OpenClaims
 from agent.node.device_memory import credit_device_memory
 from agent.node.files import ReadError
@@ -65,6 +66,7 @@ class Sampler:
         self._shared = SharedCgroups(cgroups)
         self._unmanaged = UnmanagedSizes(cgroups, clock)
         self._claims = claims
+        self._claim_caches = ClaimCaches()
         self._gpus = gpus
         self._numa = numa
         self._idleness = idleness
@@ -121,7 +123,7 @@ class Sampler:
         sized = [replace(coming[workload.key], claimant=workload) for workload in workloads if workload.key in coming]
         workloads = tuple(workload for workload in workloads if workload.key not in coming)
         now = self._clock()
-        claims = self._claims.of(workloads, sized, now)
+        claims = self._claim_caches.mark(self._claims.of(workloads, sized, now), memory)
         level, _ = reading(memory, self._policy) or (Level.NORMAL, "")
         workloads = self._idleness.mark(workloads, memory.gpus, now, may_evict=level > Level.NORMAL or bool(claims))
         inventory = replace(inventory, workloads=workloads, unmanaged=unmanaged, claims=claims)

@@ -12,7 +12,7 @@ from agent.policy.ledger import Ledger
 from agent.policy.level import shortfall_bytes, watched_limits
 from agent.policy.plan import plan_the_rest
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.snapshot import Claim, ClaimStage, Limit, Memory, Snapshot, gpu_limit_name
+from agent.policy.snapshot import HOST, Claim, ClaimStage, Limit, Memory, Snapshot, gpu_limit_name
 from agent.policy.usage import all_limits, can_avoid, gpu_as_limit, held_bytes
 from agent.policy.workload import Size
 
@@ -33,11 +33,14 @@ def weigh_claims(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator
         if any(claim.claimant.is_same_as(block.victim) for block in ledger.blocks):
             continue  # nobody goes for a workload that is being kept away itself
         untaken = dict(_untaken(claim, snapshot.memory, policy))
-        wanted = [_demand(claim, limit, promised[limit.name] + size, policy) for limit, size in untaken.items()]
-        # Room that `make-room` has granted is kept, but no more is made.
-        demands = [demand for demand in wanted if demand.missing_bytes > 0 and claim.stage != ClaimStage.GRANTED]
-        plan = plan_the_rest(demands, ledger, snapshot, policy) if demands else None
-        stands = not plan or plan.can_go or plan.skip == Skip.IN_PROGRESS
+        # Where there can be no room beside the file cache, room that counts on it is better than none.
+        for tried in (claim, replace(claim, cache_bytes=0)) if claim.cache_bytes else (claim,):
+            wanted = [_demand(tried, limit, promised[limit.name] + size, policy) for limit, size in untaken.items()]
+            # Room that `make-room` has granted is kept, but no more is made.
+            demands = [demand for demand in wanted if demand.missing_bytes > 0 and claim.stage != ClaimStage.GRANTED]
+            plan = plan_the_rest(demands, ledger, snapshot, policy) if demands else None
+            if stands := not plan or plan.can_go or plan.skip == Skip.IN_PROGRESS:
+                break
         yield WeighedClaim(claim, {demand.limit.name: -demand.missing_bytes for demand in wanted}, demands, stands)
         if stands:
             promised.update({limit.name: size for limit, size in untaken.items()})
@@ -45,10 +48,11 @@ def weigh_claims(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator
 
 def _demand(claim: Claim, limit: Limit, claimed_bytes: int, policy: Policy) -> Demand:
     """What it takes for the limit not to be Critical or, on a GPU with no thresholds, for the claims to fit."""
+    cache_bytes = claim.cache_bytes if limit.name == HOST else 0
     return Demand(
         Trigger.EXPECTED,
         limit,
-        shortfall_bytes(limit, policy) + claimed_bytes,
+        max(shortfall_bytes(limit, policy), cache_bytes - limit.available_bytes) + claimed_bytes,
         claimant=claim.claimant,
         claimed_bytes=claimed_bytes,
         waives=frozenset({Skip.FLOOR}),  # the claimant is the one that stays
@@ -85,7 +89,7 @@ def _untaken(claim: Claim, memory: Memory, policy: Policy) -> Iterator[tuple[Lim
         for gpu in gpus
         if not gpu.failure
     }
-    unified_bytes = sum(untaken for gpu, untaken in on_gpus.items() if gpu.is_unified)
+    unified_bytes = sum(max(0, size - gpu.carve_out_free_bytes) for gpu, size in on_gpus.items() if gpu.is_unified)
     # Unified memory is part of the host's figure, unless it is declared apart.
     own_bytes = claimant.size.resident_bytes if claimant.expected_gpu_bytes else claimant.resident_bytes
     grown = replace(claimant, size=Size(max(0, claimant.expected_bytes - own_bytes), device_bytes=unified_bytes))

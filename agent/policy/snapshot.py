@@ -122,6 +122,7 @@ class Claim:
     since: float
     stage: ClaimStage = ClaimStage.LOADING
     gpu: int | None = None  # the index that `make-room` was given
+    cache_bytes: int = 0  # of the host's available memory, the file cache that its GPU may be unable to use
     is_learned: bool = False  # the size is that of its last run, and not declared
 
 
