@@ -117,7 +117,7 @@ class Warnings:
         if not state or not is_main_process(tree, state):
             return _NOTHING
         reach = supervisor.reach(service)
-        if other := workload_in(reach.of_exit, tree, trees):
+        if other := workload_in(reach.of_exit, tree, [each for each in trees if not _is_a_run_of(tree, each)]):
             return _Finding(f"is never evicted, since {place} would stop {other} with it", True)
         other, lacking = anyone_in(reach.of_stop, tree, trees), what_it_takes(service, self._setting)
         if other and (state.restarts or not lacking):
@@ -125,6 +125,11 @@ class Warnings:
         if state.restarts and lacking:
             return _Finding(f"runs under {place}, {_FIGHTS}; {lacking} ends that")
         return _NOTHING
+
+
+def _is_a_run_of(tree: Tree, other: Tree) -> bool:
+    """Such as a victim that will not die, beside its respawn."""
+    return other.workload.cgroup == tree.workload.cgroup and other.workload.is_same_as(tree.workload)
 
 
 def _place(service: Service) -> str:
