@@ -89,6 +89,10 @@ def _config_map(value: object) -> str:
 
 
 Flag = Annotated[bool, BeforeValidator(parse_flag)]
+# None leaves it to the agent, which has it on when eviction is, and in a dry run.
+FlagOnWithEviction = Annotated[
+    bool | None, BeforeValidator(lambda value: None if value in ("", None) else parse_flag(value))
+]
 Seconds = Annotated[float, BeforeValidator(parse_seconds)]
 Available = Annotated[Threshold, NoDecode, PlainValidator(parse_threshold)]
 # Empty, or None from a record that was made without it, is off.
@@ -231,7 +235,9 @@ class Settings(BaseSettings):
     respawn_policy: Annotated[RespawnPolicy, Word] = _setting(
         "fit", "lift a block at Normal (normal), or only if the workload also fits (fit)"
     )
-    evict_ahead: Flag = _setting(False, "from Warning on, evict when memory will run out sooner than a victim can stop")
+    evict_ahead: FlagOnWithEviction = _setting(
+        None, "from Warning on, evict when memory will run out sooner than a victim can stop"
+    )
     evict_on_thrashing: Flag = _setting(False, "also evict when the node has been thrashing for a minute")
     evict_for_starved: Flag = _setting(True, "evict for a more important workload whose pages are being pushed out")
     learn_sizes: Flag = _setting(True, "make room for a workload as it starts, by the size that it had the last time")
@@ -243,12 +249,12 @@ class Settings(BaseSettings):
     last_resort: OptionalAvailable = _setting(
         "", "below this much available host memory, evict even the last workload, of any runtime"
     )
-    kernel_backstop: Flag = _setting(
-        False, "have the kernel's OOM killer choose as the agent would, and finish an eviction that cannot wait"
+    kernel_backstop: FlagOnWithEviction = _setting(
+        None, "have the kernel's OOM killer choose as the agent would; in a cluster it is off unless given"
     )
     discover: Flag = _setting(True, "host mode: find llama.cpp, Ollama, oMLX, SGLang, TGI and vLLM")
-    supervisors: Flag = _setting(
-        False, "host mode: stop a victim through systemd, Docker or Podman, and start it again when its block lifts"
+    supervisors: FlagOnWithEviction = _setting(
+        None, "host mode: stop a victim through systemd, Docker or Podman, and start it again when its block lifts"
     )
     workloads: tuple[WorkloadSettings, ...] = _setting((), "host mode: other programs, and policy for each workload")
 
@@ -324,4 +330,9 @@ class Settings(BaseSettings):
         return Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
 
     def policy(self) -> Policy:
-        return Policy(**{field.name: getattr(self, field.name) for field in fields(Policy)})
+        values = {field.name: getattr(self, field.name) for field in fields(Policy)}
+        chooses = self.eviction_enabled or self.dry_run
+        # In a cluster the backstop takes privileges, which only the chart's value grants.
+        defaults = {"evict_ahead": chooses, "kernel_backstop": chooses and self.mode == Mode.HOST}
+        values.update({name: default for name, default in defaults.items() if values[name] is None})
+        return Policy(**values)

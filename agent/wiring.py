@@ -242,7 +242,8 @@ class Agent:
             requests=Requests(self._settings.state_dir, self._inherited, expects_claims, self._nudge),
             starts=starts,
             memory=self._memory,
-            on_change=self._nudge,
+            # The backstop's first choice must follow the workloads, on a calm host too.
+            on_change=self._step_now if self._policy.kernel_backstop and self._policy.may_act else self._nudge,
             clock=self._clock,
         )
         return backend, backend, backend.processes
@@ -317,7 +318,11 @@ class Agent:
     def _unready(self) -> list[str]:
         step = self._watchdog and self._watchdog.latest
         found = problems(step.snapshot, step.state.ledger, self._policy) if step else ["there is no reading yet"]
-        return [*self.unhealthy(), *found, *filter(None, [self._backstop.adjuster.failure])]
+        return [*self.unhealthy(), *found, *(self._backstop_failures() if self._settings.kernel_backstop else [])]
+
+    def _backstop_failures(self) -> list[str]:
+        """A problem if the user asked for the backstop, and only a note if it is on by default."""
+        return [failure] if (failure := self._backstop.adjuster.failure) else []
 
     def _warnings(self) -> list[str]:
         step = self._watchdog and self._watchdog.latest
@@ -337,6 +342,7 @@ class Agent:
         order = self._backstop.adjuster.kernel_order(step.snapshot.workloads) if self._policy.kernel_backstop else None
         document["kernel_order"] = order
         document["notes"] += self._writes.notes()
+        document["notes"] += [] if self._settings.kernel_backstop else self._backstop_failures()
         return 200, JSON, json.dumps(document).encode()
 
 

@@ -86,6 +86,7 @@ def _trial(approach: Approach, earlyoom: str | None) -> Trial | None:
         threshold = _available_bytes() - approach.headroom_bytes
         agent = lab.agent(
             *(f"--config={config}", f"--state-dir={lab.folder()}", "--eviction-enabled", "--friendly-fire-guard=0"),
+            "--evict-ahead=false",  # the time is taken from the crossing
             f"--memory-pressure-critical={threshold // KIB}Ki",
             f"--memory-pressure-warning={(threshold + approach.headroom_bytes // 2) // KIB}Ki",
         )

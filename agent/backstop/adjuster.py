@@ -24,8 +24,10 @@ log = structlog.get_logger()
 
 
 class Adjuster:
-    def __init__(self, processes: Processes, state_dir: str, clock: Clock) -> None:
+    def __init__(self, processes: Processes, state_dir: str, idle_seconds: float, clock: Clock) -> None:
+        """`idle_seconds` is how often it looks for new processes unless it is woken."""
         self._processes = processes
+        self._idle_seconds = idle_seconds
         self.file = StoredFile(state_dir, "adjustments")
         self._clock = clock
         self._first: frozenset[str] = frozenset()
@@ -34,6 +36,7 @@ class Adjuster:
         # By the process's key.
         self._changed = self.file.load(decode_adjustments, "its old values do not come back") or {}
         self.failure = ""
+        self._has_failed = False
         self.job = Job("kernel backstop", self._adjust)
 
     @property
@@ -83,14 +86,16 @@ class Adjuster:
             changed |= {key: change} if change else {}
         # After their parents, so that a child which is born later inherits the new value.
         self._restore_unseen_children(changed, owners)
-        if failure and failure != self.failure:
+        if failure and not self._has_failed:
+            self._has_failed = True
             log.error("backstop_failed", message=failure)
         if changed != self._changed:
             self.file.save(encode_adjustments(changed))
         self._changed = changed
         self._applied_first = first
         self.failure = failure
-        return POLL_SECONDS
+        has_young = any(now - seen_at < YOUNG_SECONDS for seen_at in self._seen_at.values())
+        return POLL_SECONDS if has_young else self._idle_seconds
 
     def _restore_unseen_children(self, changed: Mapping[str, Adjustment], seen: Container[str]) -> None:
         """A child that no scan has seen still has the value that its parent has just lost."""

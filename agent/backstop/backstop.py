@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from agent.backstop.adjuster import Adjuster, Processes
+from agent.backstop.adjuster import POLL_SECONDS, Adjuster, Processes
 from agent.backstop.kills import KernelKills
 from agent.backstop.pods import end_cgroup
-from agent.common.jobs import Clock, Job
+from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.ladder import Remedy
 from agent.node.cgroups import Cgroups
 from agent.policy.backstop import first_choices
@@ -29,7 +29,7 @@ class Backstop:
         self._is_on = policy.kernel_backstop and policy.may_act
         self._has_pods = self._is_on and policy.mode == Mode.KUBERNETES
         self._chosen_at = 0.0
-        self.adjuster = Adjuster(processes, state_dir, clock)
+        self.adjuster = Adjuster(processes, state_dir, POLL_SECONDS if self._has_pods else WHEN_WOKEN, clock)
         self._kills = KernelKills(cgroups, policy.mode, clock)
         self._cgroups = cgroups
 
@@ -51,6 +51,8 @@ class Backstop:
             self._want(first_choices(step, self._policy), step)
         elif step.snapshot.at - self._chosen_at > STALE_SECONDS:
             self._want([], step)
+        if not self._has_pods:  # on a host, each change of the workloads' processes brings a step
+            self.adjuster.job.wake()
 
     def _want(self, first: list[Workload], step: Step) -> None:
         self.adjuster.want(first)

@@ -25,11 +25,12 @@ SECTIONS = {
         "evictable_runtimes friendly_fire_guard max_evictions eviction_window max_grace_period respect_requests "
         "recovery_period respawn_policy learn_sizes"
     ),
+    "on with eviction, unless given as =false": "evict_ahead kernel_backstop supervisors",
     "more ways to act, each off until asked for (`doctor` suggests those that would help)": (
-        "kernel_backstop evict_ahead evict_on_thrashing last_resort"
+        "evict_on_thrashing last_resort"
     ),
     "GPUs": "gpu gpu_memory_warning gpu_memory_critical enforce_gpu_limits",
-    "on a host": "discover supervisors",
+    "on a host": "discover",
     "in a cluster": (
         "node_name kubeconfig namespace manage priority_classes hold_namespace hold_image hold_ttl "
         "hold_priority_class hold_owner history_config_maps"
@@ -53,8 +54,8 @@ def add_settings(parser: argparse.ArgumentParser, only: Container[str] | None = 
 
 def _add_setting(add_argument: Callable[..., object], name: str) -> None:
     field, hidden = Settings.model_fields[name], argparse.SUPPRESS
-    is_flag = field.annotation is bool
-    default = {True: "on", False: "off"}[field.default] if is_flag else field.default
+    is_flag = field.annotation in (bool, bool | None)
+    default = {True: "on", False: "off", None: "on with eviction"}[field.default] if is_flag else field.default
     meaning = f"{field.description} (default: {default})" if default else str(field.description)
     add_argument(
         _flag(name),

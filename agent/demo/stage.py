@@ -103,7 +103,9 @@ class Stage(ExitStack):
             "cgroup_root": self.enter_context(TemporaryDirectory()),  # pods on this machine are no part of the story
         }
         quick = {"memory_watchdog_interval": "250ms", "recovery_period": "1s", "max_evictions": 1, "port": 0}
-        settings = Settings.model_validate(values | quick | {"eviction_enabled": True, "discover": False})
+        # The story is told at the thresholds, and leaves this machine's OOM killer and supervisors alone.
+        plain = {"evict_ahead": False, "kernel_backstop": False, "supervisors": False}
+        settings = Settings.model_validate(values | quick | plain | {"eviction_enabled": True, "discover": False})
         agent = Agent(settings, [self._hear], host=self._memory)
         self.callback(agent.stop)
         agent.start()

@@ -24,8 +24,9 @@ def check_backstop(processes: Mapping[str, Sequence[str]], settings: Settings) -
         faults.append("it may not write the workloads' oom_score_adj")
     if settings.mode == Mode.KUBERNETES and not _has_capability(_CAP_SYS_RESOURCE):
         faults.append("it may not lower a pod's oom_score_adj")
+    is_required = bool(settings.kernel_backstop) and settings.policy().may_act
     for fault in faults:
-        yield Finding("backstop", fail_if(settings.policy().may_act), fault, _HOW_TO_GRANT[settings.mode])
+        yield Finding("backstop", fail_if(is_required), fault, _HOW_TO_GRANT[settings.mode])
     kubepods = Cgroups(settings.cgroup_root).kubepods
     if settings.mode == Mode.KUBERNETES and not os.access(f"{kubepods}/cgroup.kill", os.W_OK):
         fix = f"that takes cgroup v2, Linux 5.14 and a writable mount; {_HOW_TO_GRANT[settings.mode]}"

@@ -53,5 +53,5 @@ def _check_view(agent: Agent, snapshot: Snapshot, settings: Settings) -> Iterato
     gpus = [gpu_status(gpu) for gpu in snapshot.memory.gpus]
     yield from check_gpus(gpus, settings.mode, settings.policy().defends_gpus)
     yield from check_workloads(snapshot, settings)
-    yield from check_backstop(agent.processes(), settings) if settings.kernel_backstop else ()
+    yield from check_backstop(agent.processes(), settings) if settings.policy().kernel_backstop else ()
     yield from suggest(snapshot, settings)

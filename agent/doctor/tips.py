@@ -54,7 +54,8 @@ def _for_any_rate(first: Workload, snapshot: Snapshot, settings: Settings) -> It
         until = " until the agent has seen it start once" if settings.learn_sizes else ""
         message = f"{workload.title} does not say what it will hold, so no room is made before it loads{until}"
         yield _tip("room", message, f"going by the most that it has held, give it {figures}")
-    if (favoured or any(workload.protected for workload in snapshot.workloads)) and not settings.kernel_backstop:
+    would_be_on = settings.mode == Mode.HOST if settings.kernel_backstop is None else settings.kernel_backstop
+    if (favoured or any(workload.protected for workload in snapshot.workloads)) and not would_be_on:
         message = "if memory fills faster than a victim can stop, the kernel chooses by size and not by priority"
         yield _tip("backstop", message, "--kernel-backstop has it choose as the agent would")
 
@@ -64,7 +65,7 @@ def _for_triggers(first: Workload, snapshot: Snapshot, settings: Settings) -> It
     limits = [limit for limit in watched_limits(snapshot.memory, policy) if not limit.is_gpu]
     left_bytes = min((critical_bytes(limit, policy) for limit in limits), default=None)
     needed_bytes = SLOW_LOAD_BYTES_PER_SECOND * (STOP_OVERHEAD_SECONDS[policy.mode] + 1)
-    if left_bytes is not None and left_bytes < needed_bytes and not policy.evict_ahead:
+    if left_bytes is not None and left_bytes < needed_bytes and settings.evict_ahead is False:
         message = f"Critical leaves {format_bytes(left_bytes)}, which a load fills before a victim has stopped"
         yield _tip("forecast", message, "--evict-ahead acts from Warning on, when memory falls that fast")
     if stall and stall.full_60s >= NOTICEABLE_STALL and not policy.evict_on_thrashing:

@@ -37,7 +37,8 @@ from agent.policy.workload import Role, Size, Workload
 ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
 # The longest that a step waits for the scan of a server that has just started, and that the steps then hold fire.
 BIRTH_SCAN_SECONDS, BIRTH_PATIENCE_SECONDS = 0.2, 3.0
-BIRTH_POLL_SECONDS = 0.04
+# Between looks for a new process: while a respawn or a claimant is awaited, and for the backstop alone.
+BIRTH_POLL_SECONDS, BACKSTOP_POLL_SECONDS = 0.04, 0.5
 
 
 class HostBackend:
@@ -74,7 +75,7 @@ class HostBackend:
         self._clock = clock
         self._scan_job = Job("process scan", self._watch_processes, stuck_after_seconds=60)
         self._scan_at = 0.0
-        self._is_impatient = False
+        self._look_seconds: float | None = None
         victims = [attempt.victim for attempt in ledger.attempts]
         self._scanner = Scanner(entries, discover, victims, self._ask_for_scan, clock)
         self.catalog = self._scanner.catalog
@@ -181,10 +182,8 @@ class HostBackend:
         self._had_claims, self._awaits_start = bool(step.snapshot.inventory.claims), step.snapshot.awaits_start
         if step.decision.eviction:
             return  # a scan would compete with it, and its answer brings another step
-        # A respawn, a claimant and a process that the kernel must be told about cannot wait for the next scan.
-        is_impatient = bool(ledger.blocks or self._rooms.entries or self._awaits_start or self._policy.kernel_backstop)
-        if self._is_impatient != (is_impatient and self._policy.may_act):
-            self._is_impatient = not self._is_impatient
+        if self._look_seconds != (seconds := self._seconds_between_looks(ledger)):
+            self._look_seconds = seconds
             self._scan_job.wake()
         is_alert = step.state.pressure.level > Level.NORMAL or bool(ledger.blocks)
         if is_alert != self._is_alert:
@@ -269,14 +268,22 @@ class HostBackend:
         self._scan_job.wake()
 
     def _watch_processes(self) -> float:
-        if self._is_impatient:
+        if self._look_seconds:
             self._births.look()
         if self._clock() >= self._scan_at:
             self._scan_at = math.inf  # unless another is asked for meanwhile
             self._scan()
             self._scan_at = min(self._scan_at, self._clock() + self._seconds_between_scans())
         seconds = max(0.0, self._scan_at - self._clock())
-        return min(seconds, BIRTH_POLL_SECONDS) if self._is_impatient else seconds
+        return min(seconds, self._look_seconds or math.inf)
+
+    def _seconds_between_looks(self, ledger: Ledger) -> float | None:
+        """A respawn, a claimant and a process that the kernel must be told about cannot wait for the next scan."""
+        if not self._policy.may_act:
+            return None
+        if ledger.blocks or self._rooms.entries or self._awaits_start:
+            return BIRTH_POLL_SECONDS
+        return BACKSTOP_POLL_SECONDS if self._policy.kernel_backstop else None
 
     def _seconds_between_scans(self) -> float:
         alert_seconds = max(ALERT_SCAN_SECONDS, self._scanner.process_count / ALERT_PROCESSES_PER_SECOND)
@@ -284,7 +291,7 @@ class HostBackend:
 
     def _scan(self) -> None:
         births = self._births.count
-        if not self._is_impatient:
+        if not self._look_seconds:
             self._births.skip_to_now()
         trees = self._supervision.with_reach(self._scanner.scan() if self._is_looking else [])
         # Measuring can take a second beside large models, and a respawn or a claim must not wait for that.

@@ -7,7 +7,6 @@ from itertools import pairwise
 
 from agent.common.quantity import GIB, MIB, format_bytes
 from agent.common.text import printable
-from agent.host.supervisors.supervision import service_of
 from agent.host.trees import Tree
 from agent.node.commands import command
 from agent.policy.snapshot import HOST, Limit, Snapshot
@@ -37,7 +36,6 @@ def first_config(snapshot: Snapshot, trees: Sequence[Tree], state_dir: str) -> s
         _thresholds(next(limit for limit in snapshot.memory.limits if limit.name == HOST)),
         _gpus(snapshot),
         ["# Blocks outlast a restart of the agent.", f"stateDir: {_quoted(state_dir)}"],
-        _supervisors([by_key[workload.key] for workload in listed]),
         [f"# Note: {printable(note)}" for note in snapshot.inventory.notes],
         _workloads(listed, by_key),
     ]
@@ -61,12 +59,6 @@ def _gpus(snapshot: Snapshot) -> Iterator[str]:
         yield "# A full GPU is Normal, unless it has thresholds of its own."
         yield "# gpuMemoryWarning: 10%"
         yield "# gpuMemoryCritical: 5%"
-
-
-def _supervisors(trees: Sequence[Tree]) -> Iterator[str]:
-    if any(map(service_of, trees)):
-        yield "# Stops a victim through systemd, Docker or Podman, and starts it again when its block lifts."
-        yield "# supervisors: true"
 
 
 def _workloads(listed: Sequence[Workload], trees: dict[str, Tree]) -> Iterator[str]:

@@ -38,8 +38,8 @@ metalAgent:
   evictionWindow: 10m
   # The longest that a victim gets to stop.
   maxGracePeriod: 10s
-  # From Warning on, evicts when memory will run out sooner than a victim can stop.
-  evictAhead: false
+  # From Warning on, evicts when memory will run out sooner than a victim can stop. Empty means on with eviction.
+  evictAhead: ""
   # Evicts when the node has been thrashing for a minute, though enough seems available.
   evictOnThrashing: false
   # Evicts for a more important pod whose weights are being pushed out of memory.
@@ -53,7 +53,7 @@ metalAgent:
   lastResort: ""
 
   # Has the kernel's OOM killer choose as the agent would, and ends an evicted pod that cannot wait for the kubelet.
-  # With eviction on, it runs the agent as root with two capabilities and writable mounts. See docs/security.md.
+  # Recommended. With eviction on, it runs the agent as root with two capabilities and writable mounts. See docs/security.md.
   kernelBackstop: false
 
   # Reads GPUs where there are any, as far as the `gpu` section below grants it.

@@ -14,7 +14,7 @@ from tests.rig.host import CRITICAL, needs_root
 from tests.rig.kernel import write
 from tests.rig.waiting import until
 
-ON = ("--eviction-enabled", "--kernel-backstop")
+ON = ("--eviction-enabled",)
 
 
 def adjustment(process):
@@ -140,7 +140,7 @@ def test_the_kernels_victim_is_blocked_at_its_former_size_when_it_is_restarted(h
         assert not agent.logs("evicting")
 
 
-@pytest.mark.parametrize("flags", [(), ("--kernel-backstop", "--dry-run")])
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
 def test_an_agent_that_may_not_evict_restores_what_a_killed_one_left(host, three, start_agent, flags):
     state = host.folder / "state"
     first = start_agent(*host.flags, *ON, f"--state-dir={state}")
@@ -151,23 +151,27 @@ def test_an_agent_that_may_not_evict_restores_what_a_killed_one_left(host, three
     await_adjustments(three, 900, 200, 100)
 
 
-def test_it_is_off_unless_asked_for(host, three, start_agent):
-    start_agent(*host.flags, "--eviction-enabled").await_steps(5)
+def test_false_turns_it_off(host, three, start_agent):
+    start_agent(*host.flags, *ON, "--kernel-backstop=false").await_steps(5)
     assert list(map(adjustment, three)) == [900, 200, 100]
 
 
 @needs_root
-def test_an_agent_that_may_not_adjust_says_so(host, start_agent):
+@pytest.mark.parametrize(("given", "readiness", "verdict"), [("", 200, "warn"), ("true", 503, "fail")])
+def test_an_agent_that_may_not_adjust_says_so_and_is_unready_if_asked_to(host, start_agent, given, readiness, verdict):
+    flags = (*host.flags, *ON, f"--kernel-backstop={given}")
     host.workload("prod", priority="high")
     host.declare("batch", priority="batch")
     batch = host.start(["setpriv", "--reuid=65534", "bash", "-c", 'exec -a "x --workload=batch;" sleep 600'])
     until(lambda: psutil.Process(batch.pid).name() == "sleep")
     host.kernel.show(batch.pid)
     program = ("setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override", COMMAND)
-    agent = start_agent(*host.flags, *ON, program=program)
-    until(lambda: "cannot set oom_score_adj" in agent.get("/readyz")[1])
+    agent = start_agent(*flags, program=program)
+    until(lambda: "cannot set oom_score_adj" in str(agent.status()["problems" if given else "notes"]))
+    agent.await_steps()
+    assert (agent.get("/readyz")[0], len(until(lambda: agent.logs("backstop_failed")))) == (readiness, 1)
     doctor = subprocess.run(
-        [*program, "doctor", *host.flags, *ON, "--port=0", "-o", "json"], capture_output=True, env=environment()
+        [*program, "doctor", *flags, "--port=0", "-o", "json"], capture_output=True, env=environment()
     )
     (finding,) = (finding for finding in json.loads(doctor.stdout)["findings"] if finding["check"] == "backstop")
-    assert (finding["verdict"], "CAP_DAC_OVERRIDE" in finding["fix"]) == ("fail", True)
+    assert (finding["verdict"], "CAP_DAC_OVERRIDE" in finding["fix"]) == (verdict, True)

@@ -30,7 +30,15 @@ NOT_FOR_A_POD = {
     "supervisors",
     "workloads",
 }
-SET_BY_THE_CHART = {"cgroup_root", "history_config_maps", "hold_image", "hold_namespace", "proc_root", "state_dir"}
+SET_BY_THE_CHART = {
+    "cgroup_root",
+    "history_config_maps",
+    "hold_image",
+    "hold_namespace",
+    "kernel_backstop",
+    "proc_root",
+    "state_dir",
+}
 
 
 def pod_spec(*args, **options):
@@ -51,6 +59,20 @@ def test_every_setting_is_a_value_with_the_agents_default():
     assert set(values) == set(map(to_camel, Settings.model_fields)) - NOT_FOR_A_POD
     chart, agent = settings(), settings_from({})
     assert {name for name in Settings.model_fields if getattr(chart, name) != getattr(agent, name)} == SET_BY_THE_CHART
+
+
+@pytest.mark.parametrize(
+    ("values", "evicts_ahead"),
+    [
+        ((), False),
+        (("dryRun=true",), True),
+        (("evictionEnabled=true",), True),
+        (("dryRun=true", "evictAhead=false"), False),
+    ],
+)
+def test_an_unset_value_is_left_to_the_agent_and_false_is_passed_on(values, evicts_ahead):
+    policy = settings(*(f"--set=metalAgent.{value}" for value in values)).policy()
+    assert (policy.evict_ahead, policy.kernel_backstop) == (evicts_ahead, False)
 
 
 @pytest.mark.parametrize("flag", ["--set", "--set-string", "--set-json"])

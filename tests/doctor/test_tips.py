@@ -17,10 +17,12 @@ def test_each_opt_in_is_suggested_where_it_would_help_and_not_once_it_is_on(host
     nvidia.hold(host.workload("prod", priority="high"), 10)
     nvidia.hold(host.workload("batch", gpuMemoryLimit="20Gi"), 10)
     host.kernel.stall(5)
-    switches = {"--kernel-backstop", "--evict-ahead", "--evict-on-thrashing", "--enforce-gpu-limits"}
+    defaults = {"--kernel-backstop", "--evict-ahead"}
+    switches = {"--evict-on-thrashing", "--enforce-gpu-limits"}
     values = {"--gpu-memory-critical": "10%", "--state-dir": tmp_path, "--record-dir": tmp_path, "--on-event": "true"}
     flags = (*host.flags, "--eviction-enabled")
     assert suggested(*flags, env=nvidia.env) == switches | values.keys()
+    assert suggested(*flags, *(f"{flag}=false" for flag in defaults), env=nvidia.env) >= defaults
     assert suggested(*flags, *switches, *(f"{flag}={value}" for flag, value in values.items()), env=nvidia.env) == set()
 
 

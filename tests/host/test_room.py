@@ -122,4 +122,3 @@ def test_doctor_suggests_the_most_that_a_workload_has_held(host, batch, start_ag
     tips = {finding["check"]: finding["fix"] for finding in findings if finding["verdict"] == "tip"}
     assert peak >= 150
     assert f"expectedMemory: {agent.workloads()['prod']['peak_bytes'] >> 20}Mi" in tips["room"]
-    assert "--kernel-backstop" in tips["backstop"]

@@ -34,11 +34,11 @@ def test_a_collapse_between_ticks_is_met_with_fresh_sizes_and_a_short_grace_peri
     assert node.api.get(pod_path(grower))["metadata"]["deletionGracePeriodSeconds"] < 10
 
 
-def test_evict_ahead_acts_before_critical(host, start_agent):
+def test_the_forecast_acts_before_critical_by_default(host, start_agent):
     host.workload("prod", priority="high")
     batch = host.workload("batch")
     host.kernel.memory(0.3)
-    agent = start_agent(*host.flags, *NO_TICK, "--evict-ahead", "--memory-pressure-critical=1%")
+    agent = start_agent(*host.flags, *NO_TICK, "--evict-ahead=", "--memory-pressure-critical=1%")
     assert "run out sooner" in fall(host.kernel, 0.3, 0.025, 0.02, lambda: agent.logs("evicted"))[0]["message"]
     assert batch.wait(30)
     assert not agent.logs("level_changed", pressure="Critical")

@@ -12,7 +12,8 @@ from tests.rig.command import COMMAND, environment
 from tests.rig.waiting import until
 
 PREFIX = "llmkube_metal_agent_"
-QUICK = ("--memory-watchdog-interval=0.2s", "--recovery-period=0.5s")
+# Made-up memory moves in jumps, and three in a row read as a fast fill. `--evict-ahead=` brings the default back.
+QUICK = ("--memory-watchdog-interval=0.2s", "--recovery-period=0.5s", "--evict-ahead=false")
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

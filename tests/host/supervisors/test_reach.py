@@ -3,11 +3,13 @@
 import os
 import signal
 import subprocess
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from agent.common.errors import UserError
+from agent.host.supervisors.supervision import what_it_takes
 from agent.host.supervisors.supervisor import Service
 from agent.host.supervisors.systemd import Systemd as Supervisor
 from tests.rig.command import environment
@@ -15,7 +17,7 @@ from tests.rig.host import CRITICAL, NORMAL, is_gone
 from tests.rig.systemd import Systemd
 from tests.rig.waiting import until
 
-ON = ("--eviction-enabled", "--supervisors", "--max-evictions=1")
+ON = ("--eviction-enabled", "--max-evictions=1")
 BATCH = Service(supervisor="systemd", name="batch.service", cgroup="/batch")
 
 
@@ -79,6 +81,13 @@ def test_a_start_never_stops_a_unit_that_conflicts(systemd, supervisor):
     systemd.unit("prod.service", ActiveState="inactive")
     supervisor.start(BATCH)
     assert systemd.requests() == ["start batch.service"]
+
+
+def test_by_default_only_a_supervisor_that_the_agent_has_the_right_to_is_used(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert "root" in what_it_takes(BATCH, None)
+    assert what_it_takes(BATCH, True) == what_it_takes(replace(BATCH, user=1000), None) == ""
+    assert what_it_takes(replace(BATCH, user=1000), False) == "--supervisors"
 
 
 def test_a_quadlet_is_stopped_and_started_through_its_unit(host, systemd, start_agent):
