@@ -1,6 +1,7 @@
 """Puts an agent together from its settings."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -234,6 +235,7 @@ class Agent:
         self._host_backend = backend = HostBackend(
             entries=entries,
             discover=self._settings.discover,
+            port=self.server.port,
             uses_supervisors=self._settings.supervisors,
             policy=self._policy,
             proc_root=self._settings.proc_root,
@@ -341,6 +343,7 @@ class Agent:
         }
         order = self._backstop.adjuster.kernel_order(step.snapshot.workloads) if self._policy.kernel_backstop else None
         document["kernel_order"] = order
+        document["uid"] = os.geteuid()
         document["notes"] += self._writes.notes()
         document["notes"] += [] if self._settings.kernel_backstop else self._backstop_failures()
         return 200, JSON, json.dumps(document).encode()

@@ -21,6 +21,7 @@ COMMANDS = {
     "doctor": "check that the agent could do its job here",
     "unblock": "let an evicted workload come back",
     "make-room": "wait until there is room for the memory that a workload expects",
+    "exec": "run a command as a workload, with no config entry: `nice` for memory",
     "history": "who was stopped, when the agent held fire, and what followed",
     "record": "fetch an incident record from an agent",
     "cleanup": "remove the holds and conditions that agents have left in a cluster",

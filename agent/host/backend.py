@@ -49,6 +49,7 @@ class HostBackend:
         *,
         entries: Sequence[Entry],
         discover: bool,
+        port: int,
         uses_supervisors: bool | None,
         policy: Policy,
         proc_root: str,
@@ -77,7 +78,7 @@ class HostBackend:
         self._scan_at = 0.0
         self._look_seconds: float | None = None
         victims = [attempt.victim for attempt in ledger.attempts]
-        self._scanner = Scanner(entries, discover, victims, self._ask_for_scan, clock)
+        self._scanner = Scanner(entries, discover, port, victims, self._ask_for_scan, clock)
         self.catalog = self._scanner.catalog
         self._births = Births(self._scanner, self._ask_for_scan, clock)
         self._births_scanned = 0
@@ -197,7 +198,7 @@ class HostBackend:
         """
         now = reading(self._memory(), self._policy)
         is_urgent = self._ledger.blocks or self.requests.rooms or (now and now[0] > Level.NORMAL)
-        if self._is_looking and is_urgent:
+        if is_urgent:
             self._births.look()
         if self._births_scanned < self._births.count:
             self._scan_job.wait_for_turn(BIRTH_SCAN_SECONDS)
@@ -293,7 +294,7 @@ class HostBackend:
         births = self._births.count
         if not self._look_seconds:
             self._births.skip_to_now()
-        trees = self._supervision.with_reach(self._scanner.scan() if self._is_looking else [])
+        trees = self._supervision.with_reach(self._scanner.scan())
         # Measuring can take a second beside large models, and a respawn or a claim must not wait for that.
         known = {tree.workload.key for tree in self.trees}
         new = [tree.workload for tree in trees if tree.workload.key not in known]

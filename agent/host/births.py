@@ -8,7 +8,7 @@ from agent.common.jobs import Clock
 from agent.host.scanner import Scanner
 from agent.node.commands import Argv
 from agent.node.patient import PatientReader
-from agent.node.processes import UNREADABLE, argv_of, last_pid, processes_between
+from agent.node.processes import UNREADABLE, argv_of, last_pid, origin_of, processes_between
 
 LOOK_SECONDS = 0.2  # a step waits for a look
 # A supervisor forks, and a start script may run for a while, before either becomes the server.
@@ -21,6 +21,7 @@ class Births:
         self._ask_for_scan = ask_for_scan
         self._clock = clock
         self._reader = PatientReader[Argv | None]()
+        self._parents = PatientReader[int | None]()
         self._last_pid: int | None = None
         self._young: dict[int, tuple[float, Argv]] = {}  # when each was first seen, and its command line
         self._lock = threading.Lock()
@@ -38,6 +39,9 @@ class Births:
             candidates, self._young = self._young | new, {}
             found = self._reader.read_each(_argv, candidates, LOOK_SECONDS)
             born = new.keys() - found.keys()  # what holds up its command line may well be a server that is loading
+            if wrappers := self._scanner.exec_pids:  # the command of `exec` may be any program
+                parents = self._parents.read_each(_parent, new, LOOK_SECONDS)
+                born |= {pid for pid in parents if parents[pid] in wrappers}
             for pid, (seen_at, earlier_argv) in candidates.items():
                 if (argv := found.get(pid, earlier_argv)) is None:
                     continue
@@ -54,6 +58,12 @@ class Births:
         before, self._last_pid = self._last_pid, last_pid()
         born = processes_between(before, self._last_pid)
         return self._scanner.unscanned_pids() if born is None else born
+
+
+def _parent(pid: int) -> int | None:
+    with suppress(*UNREADABLE):
+        return origin_of(pid).parent
+    return None
 
 
 def _argv(pid: int) -> Argv | None:

@@ -10,6 +10,8 @@ import psutil
 from agent.common.jobs import Clock
 from agent.common.text import digest
 from agent.host.entries import Entry
+from agent.host.exec.wrappers import Wrapper, exec_line_of, wrapper_of
+from agent.host.launch import Launch, launch_of, terminal_of
 from agent.host.matching import Match, classify, lasting_digest
 from agent.host.signals import why_unsignallable
 from agent.node.cgroups import cgroup_of
@@ -36,6 +38,10 @@ class ProcessInfo:
     known_as: Argv = ()  # its command line under its server's name, if the real one does not have that
     is_worker: bool = False  # of an inference server
     argv_hash: int = 0
+    launch: Launch | None = None  # only with a match. As it was first seen, since a shell may exit before its job
+    terminal: str = ""  # only with a match
+    wrapper: Wrapper | None = None  # if it is `exec`
+    wrapped_by: psutil.Process | None = None  # if it is the command of one
     cpu_ns: int | None = field(default=None, compare=False)  # just before it was read
 
     @property
@@ -74,7 +80,8 @@ class ProcessInfo:
 
 
 class Inspector:
-    def __init__(self, entries: Sequence[Entry], discover: bool, clock: Clock) -> None:
+    def __init__(self, entries: Sequence[Entry], discover: bool, port: int, clock: Clock) -> None:
+        self._port = port
         self._entries = entries
         self._discover = discover
         self._clock = clock
@@ -110,8 +117,19 @@ class Inspector:
             is_worker=bool(worker_runtime),
             argv_hash=argv_hash,
             cpu_ns=cpu_ns,
+            wrapper=wrapper_of(process, argv, self._port, self._discover),
         )
-        return self.with_match(info, match) if match else info
+        return self._with_launch(info, match, earlier) if match else info
+
+    def _with_launch(self, info: ProcessInfo, match: Match, earlier: ProcessInfo | None) -> ProcessInfo:
+        launch = (earlier.launch if earlier and earlier.key == info.key else None) or launch_of(info.origin)
+        workload = replace(
+            match.workload,
+            command_digest="" if launch.is_supervised else lasting_digest(info.argv),
+            typed_at=launch.typed_after_boot and self._time_of(launch.typed_after_boot),
+        )
+        info = replace(info, launch=launch, terminal=terminal_of(info.process, info.origin))
+        return self.with_match(info, replace(match, workload=workload))
 
     def with_match(self, info: ProcessInfo, match: Match) -> ProcessInfo:
         pid = info.process.pid
@@ -127,6 +145,8 @@ class Inspector:
         return replace(info, match=replace(match, workload=workload))
 
     def could_be_a_workload(self, argv: Argv) -> bool:
+        if exec_line_of(argv):
+            return True
         is_known = worker_runtime_of(argv) or runtime_of(argv) or part_runtime_of(argv) or may_be_comfyui(argv)
         return bool(is_known or classify(argv, self._entries, self._discover))
 

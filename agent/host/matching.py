@@ -42,7 +42,7 @@ def classify(argv: Argv, entries: Sequence[Entry], discover: bool, known_as: Arg
         return Match(_discovered(argv, runtime))
     if runtime in _EVICTABLE_WITH_AN_ENTRY and any(entry.matches(argv, models) for entry in exact):
         runtime = ""
-    return Match(_configured(exact, near, runtime, _model_digest(argv, runtime)), exact, near)
+    return Match(configured(exact, near, runtime, _model_digest(argv, runtime)), exact, near)
 
 
 def classify_model(
@@ -73,7 +73,7 @@ def classify_model(
     near = tuple(filter(nearly_matches, _sheltering(entries, exact)))
     shown = (names[0] if names else option(argv, "--alias") or f"{server}-model")[:MAX_NAME_LENGTH]
     if exact or near:
-        workload = _configured(exact, near, runtime, digest(model_id))
+        workload = configured(exact, near, runtime, digest(model_id))
     else:
         workload = Workload(key="", name=shown, group="model:" + digest(server, model_id), runtime=runtime)
     workload = replace(
@@ -88,7 +88,7 @@ def classify_model(
 
 def not_yet_running(entry: Entry) -> Workload:
     """What `make-room` asks for."""
-    return replace(_configured([entry], [], "", ""), key=f"room:{entry.name}", instance="not started")
+    return replace(configured([entry], [], "", ""), key=f"room:{entry.name}", instance="not started")
 
 
 def _sheltering(entries: Sequence[Entry], exact: Sequence[Entry]) -> list[Entry]:
@@ -97,7 +97,7 @@ def _sheltering(entries: Sequence[Entry], exact: Sequence[Entry]) -> list[Entry]
     return [entry for entry in entries if entry not in exact and (entry.protected or entry.priority.rank > rank)]
 
 
-def _configured(exact: Sequence[Entry], near: Sequence[Entry], runtime: str, model_digest: str) -> Workload:
+def configured(exact: Sequence[Entry], near: Sequence[Entry], runtime: str, model_digest: str) -> Workload:
     # "--alias chat" also matches "--alias chat-prod", so the order of the entries must not decide what is at stake.
     applying = (*exact, *near)
     highest = max(applying, key=lambda entry: entry.priority.rank)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from agent.common.jobs import Clock
 from agent.host.entries import GROUP_PREFIX, Entry
+from agent.host.exec.commands import with_commands
 from agent.host.inspection import Inspector, ProcessInfo
 from agent.host.models.catalog import Catalog
 from agent.host.trees import Family, Tree
@@ -21,18 +22,20 @@ class Scanner:
         self,
         entries: Sequence[Entry],
         discover: bool,
+        port: int,
         victims: Iterable[Workload],
         ask_for_scan: Callable[[], None],
         clock: Clock,
     ) -> None:
         """`victims` are those that an earlier agent was stopping."""
         self._clock = clock
-        self.inspector = Inspector(entries, discover, clock)
+        self.inspector = Inspector(entries, discover, port, clock)
         self.catalog = Catalog(entries, discover, self.inspector, ask_for_scan, clock)
         self._table = ProcessTable(self.inspector.inspect, ProcessInfo.is_unchanged)
         self._ask_for_scan = ask_for_scan
         self._liveness = PatientReader[bool]()
         self._wrappers: set[str] = set()
+        self.exec_pids: set[int] = set()
         self._doubted: set[int] = set()
         self._trees: list[Tree] = []
         protected = {entry.group: entry.protected for entry in entries}
@@ -62,8 +65,10 @@ class Scanner:
         has_changed = self._table.refresh(self._clock(), again=doubted | workers)
         if not has_changed and not self.catalog.daemons:
             return self._trees
-        self.catalog.update(self._table.entries)
-        family = Family(self.catalog.split(self._table.entries))
+        self.exec_pids = {pid for pid, info in self._table.entries.items() if info.wrapper}
+        table = with_commands(self._table.entries, self.inspector)
+        self.catalog.update(table)
+        family = Family(self.catalog.split(table))
         self._wrappers = family.wrappers(self._wrappers)
         self._trees = trees = family.trees(self._wrappers, self._kept_whole.values())
         self._kept_whole = {
@@ -94,14 +99,14 @@ class Scanner:
 
     def reread(self, tree: Tree) -> Tree | None:
         """The tree as it is this moment, or None if it is no longer that workload."""
-        family = Family(self.catalog.split(self._table.current(tree.pids)))
+        family = Family(self.catalog.split(with_commands(self._table.current(tree.pids), self.inspector)))
         trees = family.trees(family.wrappers(self._wrappers), self._kept_whole.values())
         return next((found for found in trees if found.workload.key == tree.workload.key), None)
 
     def offspring(self, tree: Tree) -> list[ProcessInfo]:
         """Children that these live processes have had since."""
         pids = tree.pids
-        found = Family(self._table.current(())).descendants(pids, tree.workload.group)
+        found = Family(with_commands(self._table.current(()), self.inspector)).descendants(pids, tree.workload.group)
         parents = pids | {info.process.pid for info in found}
         return [info for info in found if _parent_now(info) in parents]
 

@@ -9,6 +9,7 @@ from agent.common.jobs import Clock
 from agent.host.inspection import ProcessInfo
 from agent.host.scanner import Scanner
 from agent.host.signals import send
+from agent.host.telling import tell
 from agent.host.trees import Tree
 from agent.host.writing import Writing
 from agent.ladder import Remedy, Rung
@@ -50,7 +51,7 @@ class StoppingTree:
         """Its deadline waits while the victim writes. `later_seconds` are kept for the remedies that follow."""
 
         def start() -> Outcome | None:
-            self._may_write_until = self._may_write_until or self._clock() + saving_seconds(self._attempt)
+            self._begin()
             return remedy.start()
 
         return replace(
@@ -73,6 +74,11 @@ class StoppingTree:
             self._signal_once(self._heads())
         self._watch_writing()
         return False
+
+    def _begin(self) -> None:
+        if not self._may_write_until:
+            self._may_write_until = self._clock() + saving_seconds(self._attempt)
+            tell(self._root, self._attempt)
 
     def _signal_root(self) -> None:
         if self._attempt.victim.is_saving:  # on an earlier agent's signal. Many programs take a second for "quit now"
@@ -114,6 +120,7 @@ class StoppingTree:
                 self._signalled.add(member.key)
 
     def _kill(self) -> None:
+        self._begin()
         for member in self.tree.members:
             self._send(member, signal.SIGKILL)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from agent.host.entries import GROUP_PREFIX
+from agent.host.exec.line import EXEC_PREFIX
 from agent.host.inspection import ProcessInfo
 from agent.node.commands import only_quotes
 from agent.policy.workload import SHARED_DAEMONS, Role, Workload
@@ -124,13 +125,14 @@ class Family:
 
 
 def _is_plain(info: ProcessInfo) -> bool:
-    """A workload, and no model. A model is its daemon's child, even where that is only a wrapper."""
-    return bool(info.workload and info.workload.role != Role.MODEL)
+    """A workload, and neither a model nor the command of `exec`. Each of those is a root, even if only a wrapper."""
+    return bool(info.workload and info.workload.role != Role.MODEL and not info.wrapped_by)
 
 
 def _is_apart(child: Workload, parent_group: str) -> bool:
-    """A child belongs to its parent, unless it is a daemon's model or the config file says otherwise."""
-    return child.role == Role.MODEL or (child.group != parent_group and child.group.startswith(GROUP_PREFIX))
+    """A child belongs to its parent, unless it is a daemon's model, or the config file or `exec` says otherwise."""
+    is_declared = child.group.startswith((GROUP_PREFIX, EXEC_PREFIX))
+    return child.role == Role.MODEL or (child.group != parent_group and is_declared)
 
 
 def _join(starts: dict[int, list[int]], pids: list[int]) -> None:

@@ -31,6 +31,7 @@ class Origin(NamedTuple):
     process_group: int
     seconds_after_boot: float
     is_zombie: bool
+    terminal: int = 0  # the device that controls it
 
 
 class Resident(NamedTuple):
@@ -61,7 +62,7 @@ def origin_of(pid: int, proc_root: str = "") -> Origin:
     name, fields = sys.intern(os.fsdecode(before.partition(b"(")[2])), after.split(maxsplit=20)
     # The first thread of a large process turns zombie seconds before the last has given the memory back.
     is_zombie = fields[0] == b"Z" and int(fields[17]) <= 1
-    return Origin(name, int(fields[1]), int(fields[2]), int(fields[19]) / _TICKS_PER_SECOND, is_zombie)
+    return Origin(name, int(fields[1]), int(fields[2]), int(fields[19]) / _TICKS_PER_SECOND, is_zombie, int(fields[4]))
 
 
 def argv_of(pid: int) -> list[str]:

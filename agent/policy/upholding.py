@@ -38,7 +38,7 @@ def newcomer_without_room(plans: Iterable[Plan], ledger: Ledger, snapshot: Snaps
         for block in blocks
         for workload in snapshot.workloads
         if is_newcomer(workload, block) and workload.size and workload.policy_known
-        if not (workload.unstoppable or ledger.is_leaving(workload) or ledger.refusal(workload, snapshot.at))
+        if not (ledger.refusal(workload, snapshot.at) or workload.unstoppable or ledger.is_leaving(workload))
     ]
     plan = best_plan(plans) if newcomers else None
     return plan.victim if plan and plan.skip in (None, Skip.RATE_LIMITED) and plan.victim in newcomers else None

@@ -19,7 +19,7 @@ from agent.policy.usage import freed_bytes, grower
 from agent.policy.workload import Workload
 from agent.report.blocks import has_hold, why_not_in_force
 from agent.report.claims import claims_status
-from agent.report.explain import SKIPS, explain_growth, explain_level, explain_wait, names_of, with_instance
+from agent.report.explain import SKIPS, TRIGGERS, explain_growth, explain_level, explain_wait, names_of, with_instance
 from agent.report.health import notes
 from agent.report.peaks import Peak, Peaks
 
@@ -139,6 +139,8 @@ def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name:
 def _block(block: Block, snapshot: Snapshot, policy: Policy) -> Json:
     return names_of(block.victim) | {
         "id": block.id,
+        "group": block.victim.group,
+        "cause": TRIGGERS[block.trigger],
         "blocked_seconds": snapshot.at - block.at,
         "last_size_bytes": block.victim.resident_bytes,
         "held": has_hold(block, snapshot),

@@ -17,7 +17,7 @@ from tests.rig.waiting import until
 def test_a_process_that_slept_through_scans_is_found_once_it_becomes_a_workload(monkeypatch):
     monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
     name, now = f"server-{secrets.token_hex(8)}", time.time()
-    scanner = Scanner([Entry(name="server", executable=name)], False, [], lambda: None, lambda: now)
+    scanner = Scanner([Entry(name="server", executable=name)], False, 0, [], lambda: None, lambda: now)
     script = ["bash", "-c", 'read name; exec -a "$name" sleep 600']
     with subprocess.Popen(script, stdin=subprocess.PIPE) as process:
         try:
@@ -43,7 +43,7 @@ def test_a_process_that_slept_through_scans_is_found_once_it_becomes_a_workload(
 def test_a_victim_that_is_read_again_has_the_child_that_no_scan_has_seen(monkeypatch, other_pids):
     monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
     name = f"server-{secrets.token_hex(8)}"
-    scanner = Scanner([Entry(name="server", executable=name)], False, [], lambda: None, time.time)
+    scanner = Scanner([Entry(name="server", executable=name)], False, 0, [], lambda: None, time.time)
     script = [name, "-c", "read; cat; true"]
     with subprocess.Popen(script, executable="bash", stdin=subprocess.PIPE, bufsize=0) as process:
         (tree,) = until(scanner.scan)

@@ -3,7 +3,6 @@
 import shlex
 import signal
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -11,10 +10,9 @@ import pytest
 from agent.common.errors import UserError
 from agent.declared.stopping import parse_signal
 from tests.rig.command import refusal, with_prelude
-from tests.rig.host import CRITICAL, is_gone
+from tests.rig.host import CRITICAL, TRAINER, is_gone
 from tests.rig.waiting import until
 
-TRAINER = Path(__file__).parents[1] / "rig" / "trainer.py"
 CHATTY = """
 import logging, os, signal, sys, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -15,7 +15,7 @@ from tests.rig.command import COMMAND
 from tests.rig.giving_back import GivingKernel
 from tests.rig.waiting import until
 
-HOG = Path(__file__).with_name("hog.py")
+HOG, TRAINER = Path(__file__).with_name("hog.py"), Path(__file__).with_name("trainer.py")
 NORMAL, WARNING, CRITICAL = 0.5, 0.15, 0.05
 # An agent started so may not signal a process started with --foreign.
 WITHOUT_CAP_KILL = ("setpriv", "--bounding-set=-kill", "--inh-caps=-kill", COMMAND)
@@ -71,9 +71,12 @@ class Host:
         until((self.kernel.proc / str(child.pid)).is_symlink, "the child to hold its memory")
         return child
 
-    def start(self, argv):
-        self._processes.append(subprocess.Popen(argv, start_new_session=True))
-        return self._processes[-1]
+    def start(self, argv, is_shown=False, **options):
+        """A hog shows itself to the agent, once it holds its memory."""
+        self._processes.append(process := subprocess.Popen(argv, start_new_session=True, **options))
+        if is_shown:
+            (self.kernel.proc / str(process.pid)).symlink_to(f"/proc/{process.pid}")
+        return process
 
     def close(self):
         self.kernel.close()

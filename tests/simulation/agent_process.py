@@ -63,7 +63,7 @@ class AgentProcess:
                 **dict.fromkeys(LOGS, log),
                 **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda *_: self._kernel),
                 "agent.common.jobs.random": random,
-                "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN)),
+                "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN), port=0),
                 "agent.wiring.Wakeups": lambda *_: SimpleNamespace(job=Job("kernel wake-ups", lambda: WHEN_WOKEN)),
                 # The promises learn of an attempt from its step's report, which has to come first here.
                 "agent.evictor.HEAD_START_SECONDS": 0,
