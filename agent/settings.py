@@ -288,7 +288,7 @@ class Settings(BaseSettings):
     bind_address: str = _setting("", "where to listen, if not loopback in host mode and everywhere in Kubernetes mode")
     proc_root: str = _setting("/proc", "the host's /proc", min_length=1)
     cgroup_root: str = _setting("/sys/fs/cgroup", "the host's /sys/fs/cgroup", min_length=1)
-    sys_root: str = _setting("/sys", "where sysfs is, which lists the GPUs", min_length=1)
+    sys_root: str = _setting("/sys", "where sysfs is, which lists the GPUs, NUMA nodes and zram", min_length=1)
     config: str = _setting("", "a YAML file of these settings, with keys in camelCase")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = _setting(
         "info", "debug, info, warning or error"

@@ -14,6 +14,7 @@ RULES, HOST, CLUSTER = "tests/policy", "tests/simulation/host", "tests/simulatio
 HISTORIES = f"{HOST}/test_histories.py"
 PACE = "tests/node/test_pace.py"
 NUMA, UNIFIED = "tests/node/test_numa.py", "tests/node/gpu/test_unified_claims.py"
+IDLENESS = "tests/node/test_idleness.py"
 NO_TESTS = 5  # pytest's exit status
 # By module of agent/policy: the rule, its text, the text that breaks it and, if not RULES, the tests to try.
 MUTANTS = {
@@ -32,7 +33,7 @@ MUTANTS = {
         ("priority", "        workload.priority.rank,\n", ""),
         ("PriorityClass", "        workload.pod_priority,\n", ""),
         ("orphans first", "        not workload.orphaned,\n", ""),
-        ("idle before busy", "        not workload.is_idle,\n", "", "tests/node/test_idleness.py"),
+        ("idle before busy", "        not workload.is_idle,\n", "", IDLENESS),
         ("simulated: idle before busy", "not workload.is_idle,", "bool(workload.is_idle),", HISTORIES),
         ("size", "-taken_bytes(workload, limit_name),", "-workload.resident_bytes,"),
         ("simulated: size", "-taken_bytes(workload, limit_name),", "taken_bytes(workload, limit_name),", HISTORIES),
@@ -260,6 +261,12 @@ MUTANTS = {
         ("a removed GPU", " or gpu.is_removed", ""),
         ("swap is taken", "held + workload.size.swapped_bytes", "held"),
     ),
+    "../node/idleness": (
+        ("waiting for pages", " + FAULT_SECONDS * work.major_faults", "", IDLENESS),
+        ("GPU time", "cpu_seconds + gpu_seconds", "cpu_seconds", IDLENESS),
+    ),
+    "../node/numa/watch": (("only a bound workload makes a limit", " if limit.name in self._watched", "", NUMA),),
+    "../node/swap": (("zswap once", "0 if workload.namespace else ", "", "tests/node/test_compressed_swap.py"),),
     "../node/device_memory": (
         ("device memory's cap", "min(declared, max(0, unexplained_bytes) - for_measured)", "declared"),
     ),

@@ -25,8 +25,8 @@ class _Version:
         self.usage = usage
         self.limit = limit
         self.keys = [prefix + key for key in ("active_file", "inactive_file", mapped, "shmem", "unevictable")]
-        self.stat = Table(required=" ".join(self.keys[:2]), optional=" ".join(self.keys[2:]), separator=" ")
-        self.faults = Table(required="", optional=f"{prefix}pgmajfault", separator=" ")
+        self.faults = f"{prefix}pgmajfault"
+        self.stat = Table(" ".join(self.keys[:2]), optional=" ".join((*self.keys[2:], self.faults)), separator=" ")
 
 
 _CPU_STAT = Table("usage_usec", separator=" ")
@@ -56,6 +56,7 @@ class Cgroups:
         self.version = _V1 if is_v1 else _V2
         self.kubepods = ""
         self.pods: dict[str, str] = {}  # the folder of each UID
+        self._major_faults: dict[str, int] = {}  # by folder. memory.stat is too dear to read twice in a sample
         self.rescan()
 
     def rescan(self) -> None:
@@ -66,6 +67,7 @@ class Cgroups:
         # A change of driver leaves the other one's folder behind, empty.
         trees = [(folder, _pods_under(folder)) for folder in candidates if os.path.isdir(folder)]
         self.kubepods, self.pods = max(trees, key=lambda tree: len(tree[1]), default=("", {}))
+        self._major_faults = {folder: self._major_faults.get(folder, 0) for folder in self.pods.values()}
 
     def ceiling(self, host_bytes: int) -> Limit | None:
         return self.limit(PODS, self.kubepods, host_bytes) if self.kubepods else None
@@ -87,20 +89,22 @@ class Cgroups:
         stat = self.version.stat.read(f"{folder}/memory.stat")
         if usage is None or stat is None:
             return None
+        if folder in self._major_faults:
+            self._major_faults[folder] = stat[self.version.faults]
         active, inactive, mapped, shared, locked = (stat[key] for key in self.version.keys)
         cache = active + inactive
         return max(0, usage - cache), mapped_file_bytes(cache=cache, mapped=mapped, shared=shared, locked=locked)
 
     def work(self, folder: str) -> Work | None:
-        """None if it cannot be read. v1 counts CPU time in a tree of its own, beside that of memory."""
+        """Of a pod whose `usage` has just been read. v1 counts CPU time in a tree of its own."""
         with suppress(ReadError):
             if self.version is _V2:
                 stat = _CPU_STAT.read(f"{folder}/cpu.stat")
                 cpu_ns = stat["usage_usec"] * 1000 if stat else None
             else:
                 cpu_ns = read_number(f"{os.path.dirname(self.root)}/cpuacct{folder[len(self.root) :]}/cpuacct.usage")
-            if cpu_ns is not None and (faults := self.version.faults.read(f"{folder}/memory.stat")):
-                return Work(cpu_ns / 1e9, sum(faults.values()))
+            if cpu_ns is not None:
+                return Work(cpu_ns / 1e9, self._major_faults.get(folder, 0))
         return None
 
     def stalls_at_own_limit(self, folder: str, host_thrashes: bool) -> bool:

@@ -72,7 +72,7 @@ class Idleness:
         """None if it cannot be read, or waits for the disk this moment."""
         if workload.namespace:
             folder = self._cgroups.pods.get(workload.pod_uid)
-            works = [self._cgroups.work(folder) if folder else None]
+            works = [self._cgroups.work(folder) if folder and workload.size else None]
         else:
             works = [self._processes[key].work for key in _process_keys(workload)]
         seconds = 0.0

@@ -1,17 +1,29 @@
 """Of equals, one that does next to nothing goes first."""
 
+import signal
+import sys
 from itertools import count
 
+import psutil
 import pytest
 
 from agent.kube.objects import uid
 from tests.policy.builders import Node, workload
 from tests.rig.command import command
 from tests.rig.gpus import needs_host_pids, open_drm_file, pci_device
+from tests.rig.host import NORMAL, WARNING
 from tests.rig.kernel import write
 from tests.rig.waiting import until
 
 SOON = "--idle-after=1s"
+SERVER = """
+import os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+held = b"x" * (48 << 20)
+os.symlink(f"/proc/{os.getpid()}", f"{sys.argv[1]}/{os.getpid()}")
+signal.sigwait([signal.SIGUSR1])
+while True: pass
+"""
 
 
 def idleness(agent):
@@ -48,6 +60,24 @@ def test_a_workload_is_not_idle_before_it_has_been_watched_for_long_enough(host,
     assert not idleness(agent)["young"]
 
 
+def test_a_request_that_began_since_the_last_sample_is_known_at_the_crossing(host, start_agent):
+    small = host.workload("small", "--mib=24")
+    host.declare("large")
+    large = host.start([sys.executable, "-SIc", SERVER, host.kernel.proc, "--workload=large;"])
+    until((host.kernel.proc / str(large.pid)).is_symlink)
+    flags = (SOON, "--memory-watchdog-interval=1h", "--eviction-enabled", "--evict-ahead=false")
+    agent = start_agent(*host.flags, *flags, "--max-evictions=1")
+    await_idleness(
+        agent, lambda turn: host.kernel.memory(WARNING if turn % 40 < 20 else NORMAL), large=True, small=True
+    )
+    before = sum(psutil.Process(large.pid).cpu_times()[:2])
+    large.send_signal(signal.SIGUSR1)
+    until(lambda: sum(psutil.Process(large.pid).cpu_times()[:2]) > before + 0.2)
+    host.kernel.memory(0.099)
+    assert small.wait(30) == -signal.SIGTERM
+    assert large.poll() is None
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_pod_that_computes_or_waits_for_its_pages_is_busy(new_node, start_agent, version):
     node = new_node(version=version)
@@ -67,6 +97,7 @@ def test_a_pod_that_computes_or_waits_for_its_pages_is_busy(new_node, start_agen
         work("computes", turn)
         work("waits", 1, faults=100 * turn)
 
+    (node.kernel.pod_folder(uid(pods["unread"])) / "cpu.stat").unlink(missing_ok=True)
     work("rests", 500, faults=500)
     agent = start_agent(*node.flags, SOON)
     await_idleness(agent, keep_busy, computes=False, waits=False, unread=None, rests=True)

@@ -144,6 +144,7 @@ class Kernel:
         usage = f"{int((anonymous + shared + cache + locked) * GIB)}\n"
         if self.version == 2:
             files = {"memory.stat": text, "memory.current": usage, "memory.pressure": stall_text(stall)}
+            files["cpu.stat"] = "usage_usec 0\nuser_usec 0\nsystem_usec 0\n"
             files["memory.max"] = f"{int(limit * GIB) if limit else 'max'}\n"
         else:
             own = "".join(f"{key} 0\n" for key in stat)  # v1 counts the children only in the totals

@@ -108,7 +108,7 @@ class NumaWatch:
         self._shares = {
             key: tuple(_share(nodes, own, self._counts[key].pages) for nodes in sets) for key, own in bound.items()
         }
-        if sets and self._shares != before:
+        if sets and _outline(self._shares) != _outline(before):
             self._on_change()
         return self._interval
 
@@ -148,6 +148,11 @@ def _share(nodes: frozenset[int], bound_to: set[frozenset[int]], pages: Pages) -
     name = f"{LimitKind.NUMA}:{','.join(map(str, sorted(nodes)))}"
     own, mapped = pages if pages.own.total() else (assumed, assumed)
     return NumaShare(name, share_of(own), share_of(mapped), nodes in bound_to)
+
+
+def _outline(shares: Mapping[str, Iterable[NumaShare]]) -> set[tuple[str, str, bool]]:
+    """A change in this calls for a step. The figures move all the time, and can wait for the tick."""
+    return {(key, share.limit, share.is_bound) for key, own in shares.items() for share in own}
 
 
 def _bound_to(workloads: Iterable[Workload]) -> set[str]:
