@@ -1,4 +1,4 @@
-"""How a victim is stopped, in either mode: by its remedies, gentlest first, until it has gone."""
+"""How a victim is stopped, in either mode: by its remedies, gentlest first, until it has gone or rests."""
 
 import math
 from collections import deque
@@ -23,6 +23,8 @@ log = structlog.get_logger()
 class Rung(StrEnum):
     """The name of a remedy, as the log has it."""
 
+    SLEEP = "sleep"
+    PAUSE = "pause"
     UNLOAD = "unload"
     SUPERVISOR = "supervisor"  # or a stopCommand
     TERMINATE = "terminate"
@@ -41,6 +43,9 @@ class Remedy:
     asks: str = ""  # the program that `start` waits for. It then runs on a thread of its own
     is_prelude: bool = False  # the next remedy follows as soon as `start` returns
     undo: Callable[[], None] | None = None  # mends what it left half done, once a later remedy has ended the victim
+    why_not: Callable[[], str] = str  # asked when its turn comes. With a reason, it is passed over
+    # Of a remedy that the victim outlives. It sees to its own haste, and raises a UserError when it gives up.
+    has_rested: Callable[[], bool] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,7 +106,7 @@ class Ladder:
         return max(FIRST_POLL_SECONDS, min(POLL_SECONDS, now - latest.at, latest.deadline - now))
 
     def advance(self) -> None:
-        if self._taken and self._stop.is_gone():
+        if self._taken and (self._stop.is_gone() or self._has_rested()):
             self.outcome = self.outcome or Outcome(self.attempt.id, Result.ACCEPTED)
             self._undo_earlier_remedies()
             self.end()
@@ -121,6 +126,14 @@ class Ladder:
         self.is_over = True
         self._stop.on_end()
 
+    def _has_rested(self) -> bool:
+        latest = self._taken[-1]
+        try:
+            return bool(latest.remedy.has_rested and not latest.failure and latest.remedy.has_rested())
+        except UserError as error:
+            self._fail(latest, str(error))
+            return False
+
     def _is_next_due(self) -> bool:
         if not self._taken:
             return True
@@ -129,23 +142,31 @@ class Ladder:
         return bool(self._left) and bool(is_spent or self._clock() >= latest.deadline or self._cannot_wait())
 
     def _cannot_wait(self) -> bool:
-        return bool(self._taken) and self._is_out_of_time(self._clock() - self._taken[0].at)
+        """The time that a rest took in vain does not come out of the victim's time to stop."""
+        stops = [taken for taken in self._taken if not taken.remedy.has_rested]
+        return bool(stops) and self._is_out_of_time(self._clock() - stops[0].at)
 
     def _take_next(self) -> None:
         """When memory is about to run out, only the last remedy is fast enough."""
         index = len(self._left) - 1 if self._cannot_wait() else 0
         remedy, now = self._left[index], self._clock()
-        unused = max(0.0, self._taken[-1].deadline - now) if self._taken else 0.0
+        is_after_a_stop = self._taken and not self._taken[-1].remedy.has_rested
+        unused = max(0.0, self._taken[-1].deadline - now) if is_after_a_stop else 0.0
         taken = _Taken(remedy, now, now + remedy.seconds + (unused if unused < math.inf else 0.0))
         self._taken.append(taken)
         for _ in range(index + 1):
             self._left.popleft()
+        victim = self.attempt.victim
+        if why_not := remedy.why_not():
+            taken.failure, message = why_not, f"no {remedy.rung} for {victim.title} ({victim.instance}): {why_not}"
+            log.warning("remedy_skipped", message=message, remedy=remedy.rung, name=victim.name)
+            return
         if remedy.asks:
             self._ask(taken)
         else:
             self._start(taken)
-        victim = self.attempt.victim
-        message = f"stopping {victim.title} ({victim.instance}): {remedy.rung}"
+        verb = "putting to rest" if remedy.has_rested else "stopping"
+        message = f"{verb} {victim.title} ({victim.instance}): {remedy.rung}"
         log.info("remedy_taken", message=message, remedy=remedy.rung, name=victim.name, eviction_id=self.attempt.id)
 
     def _ask(self, taken: _Taken) -> None:
@@ -172,10 +193,11 @@ class Ladder:
     def _fail(self, taken: _Taken, cause: str) -> None:
         remedy, victim = taken.remedy, self.attempt.victim
         if not taken.failure:
-            step = f"asking {remedy.asks} to stop" if remedy.asks else f"the remedy {remedy.rung} for"
+            is_request = remedy.asks and not remedy.has_rested
+            step = f"asking {remedy.asks} to stop" if is_request else f"the remedy {remedy.rung} for"
             message = f"{step} {victim.title} failed: {cause}"
             log.warning("stop_request_failed", message=message, remedy=remedy.rung, name=victim.name)
-        taken.failure = cause
+        taken.failure = taken.failure or cause
 
     def _answer(self) -> Outcome | None:
         """None while it is open whether any remedy works."""

@@ -53,7 +53,9 @@ def advance_attempts(ledger: Ledger, snapshot: Snapshot, outcomes: Iterable[Outc
         is_over = False
         if not snapshot.inventory.stale:
             attempt = _observed(attempt, victim, snapshot)
-            is_over = attempt.accepted and (victim is None or _is_given_up(attempt, victim, policy))
+            is_over = attempt.accepted and (
+                victim is None or victim.is_resting or _is_given_up(attempt, victim, policy)
+            )
         if attempt.accepted:
             accepted.append(attempt)
         if not is_over:

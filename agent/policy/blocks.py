@@ -7,13 +7,13 @@ from agent.policy.claims import weigh_claims
 from agent.policy.config import Mode, Policy, RespawnPolicy
 from agent.policy.history import REPEAT_SECONDS, is_repeat
 from agent.policy.ledger import Attempt, Block, Ledger, Release
-from agent.policy.level import Level, Pressure, has_lasted, reading, warning_bytes, watched_limits
+from agent.policy.level import Level, Pressure, critical_bytes, has_lasted, reading, warning_bytes, watched_limits
 from agent.policy.mapped import would_push_out
 from agent.policy.outcome import Outcome
 from agent.policy.reasons import Trigger, Wait
 from agent.policy.snapshot import LimitKind, Snapshot, gpu_limit_name
 from agent.policy.usage import all_limits, freed_bytes, held_bytes, limits_of, may_hold
-from agent.policy.workload import Role, Workload
+from agent.policy.workload import Rest, Role, Workload
 
 # Linux gives a process's start in hundredths of a second, rounded down.
 START_TIME_RESOLUTION_SECONDS = 0.02
@@ -30,8 +30,10 @@ def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
     victim = attempt.victim
     others = [other for other in snapshot.workloads if other.group == victim.group and other.key != victim.key]
     serving = [other.instance for other in others if other.ready and not other.terminating and not victim.ready]
+    # One that rests and is evicted again needs room for what it held before its rest.
+    whole = next((block.victim for block in ledger.blocks if block.victim.key == victim.key and victim.rest), victim)
     return Block(
-        **attempt.case,
+        **replace(attempt, victim=whole).case,
         repeat=is_repeat(ledger, victim, attempt.at),
         enforced_since=attempt.at,
         bystanders=tuple(sorted(other.key for other in others)),
@@ -40,8 +42,11 @@ def new_block(attempt: Attempt, ledger: Ledger, snapshot: Snapshot) -> Block:
 
 
 def is_respawn(workload: Workload, block: Block) -> bool:
+    if workload.key == block.victim.key:
+        return workload.rest == Rest.DISTURBED
     return (
-        _is_successor(workload, block)
+        block.may_stop
+        and _is_successor(workload, block)
         and workload.started_at >= block.enforced_since - START_TIME_RESOLUTION_SECONDS
         # The config may have changed since, or the new process may have a more important one below it.
         and workload.priority.rank <= block.victim.priority.rank
@@ -154,11 +159,12 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
         return Wait.READING
     if not has_lasted(block.normal_since, snapshot.at, policy):
         return Wait.NORMAL
-    if block.id in snapshot.inventory.unwanted or _is_back(block, snapshot, policy):
+    is_owed_a_wake = any(workload.key == block.victim.key and workload.rest for workload in snapshot.workloads)
+    if block.id in snapshot.inventory.unwanted or (_is_back(block, snapshot, policy) and not is_owed_a_wake):
         return None
     if _would_take_claimed_room(block, ledger, snapshot, policy):
         return Wait.EXPECTED
-    if policy.respawn_policy == RespawnPolicy.NORMAL:
+    if policy.respawn_policy == RespawnPolicy.NORMAL and not is_owed_a_wake:
         return None
     # There is room for it, and it would exceed its GPU limit again, and so spend the eviction budget.
     is_recent_repeat = block.repeat and snapshot.at - block.at < REPEAT_SECONDS
@@ -169,14 +175,21 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
     # A claim can evict for a GPU that has no thresholds, and a NUMA node is watched only while someone is bound to it.
     limits += [card for card in all_limits(snapshot.memory) if card.is_gpu and card.name == block.limit]
     limits += limits_of(block.victim, snapshot.memory.unwatched)
-    left = {limit: limit.available_bytes - held_bytes(block.victim, limit.name) for limit in limits}
-    if any(available < 0 for available in left.values()):
+    left = {limit: limit.available_bytes - bytes_to_return(block.victim, limit.name, snapshot) for limit in limits}
+    # The agent itself wakes a workload, and must not cause a shortage by that.
+    if any(available < (critical_bytes(limit, policy) if is_owed_a_wake else 0) for limit, available in left.items()):
         return Wait.ROOM
     if block.trigger == Trigger.STARVED and any(would_push_out(block.victim, limit, snapshot) for limit in limits):
         return Wait.WEIGHTS
     if block.repeat and any(available < warning_bytes(limit, policy) for limit, available in left.items()):
         return Wait.HEADROOM
     return None
+
+
+def bytes_to_return(victim: Workload, limit_name: str, snapshot: Snapshot) -> int:
+    """What its return would take. One that rests has kept a part."""
+    stayed = (workload for workload in snapshot.workloads if workload.key == victim.key and not workload.terminating)
+    return max(0, held_bytes(victim, limit_name) - sum(held_bytes(workload, limit_name) for workload in stayed))
 
 
 def _would_take_claimed_room(block: Block, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> bool:

@@ -54,7 +54,7 @@ def review_debts(ledger: Ledger, snapshot: Snapshot) -> Iterator[Debt]:
             yield debt
         elif debt.key in stopping:
             yield _while_stopping(debt, limit, snapshot)
-        elif any(workload.key == debt.key for workload in snapshot.workloads):
+        elif any(workload.key == debt.key and not workload.is_resting for workload in snapshot.workloads):
             continue  # its stop was refused or is overdue, so the choice is made without it
         elif _unowned_bytes(limit, snapshot) - debt.unowned_bytes > debt.owed_bytes / 2:
             most = max(debt.most_available_bytes, limit.available_bytes)

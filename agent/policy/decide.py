@@ -14,7 +14,7 @@ from agent.policy.ledger import Attempt, Ledger
 from agent.policy.level import Level, Pressure, next_pressure
 from agent.policy.outcome import Outcome
 from agent.policy.plan import Plan, best_plan, make_plan, why_nobody
-from agent.policy.ranking import gets_a_block
+from agent.policy.ranking import gets_a_block, may_stop
 from agent.policy.reasons import Skip, Trigger
 from agent.policy.snapshot import Snapshot
 from agent.policy.triggers import demands
@@ -57,11 +57,11 @@ def decide(state: State, snapshot: Snapshot, outcomes: tuple[Outcome, ...], poli
     pressure = next_pressure(state.pressure, snapshot.memory, snapshot.at, policy)
     ledger = _bring_up_to_date(state.ledger, pressure, snapshot, outcomes, policy)
 
-    attempts = [_attempt(victim, why, snapshot, policy) for victim, why in repeat_stops(ledger, snapshot, policy)]
+    attempts = [_attempt(*repeat, snapshot, policy) for repeat in repeat_stops(ledger, snapshot, policy)]
     for attempt in attempts:
         ledger = _enter(attempt, ledger, snapshot)
     while newcomer := newcomer_without_room(_plans(ledger, snapshot, policy), ledger, snapshot, policy):
-        attempts.append(_attempt(newcomer, Trigger.RESPAWN, snapshot, policy))
+        attempts.append(_attempt(newcomer, Trigger.RESPAWN, True, snapshot, policy))
         ledger = _enter(attempts[-1], ledger, snapshot)
 
     if plan := best_plan(_plans(ledger, snapshot, policy)):
@@ -97,12 +97,13 @@ def _plans(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[Plan]
             yield plan
 
 
-def _attempt(victim: Workload, trigger: Trigger, snapshot: Snapshot, policy: Policy) -> Attempt:
+def _attempt(victim: Workload, trigger: Trigger, may_stop: bool, snapshot: Snapshot, policy: Policy) -> Attempt:
     return Attempt(
         id=f"{victim.key}@{snapshot.at:.3f}",
         victim=victim,
         at=snapshot.at,
         trigger=trigger,
+        may_stop=may_stop,
         grace_seconds=grace_seconds(victim, snapshot.memory, policy),
         waiting_since=snapshot.at,
     )
@@ -110,7 +111,7 @@ def _attempt(victim: Workload, trigger: Trigger, snapshot: Snapshot, policy: Pol
 
 def _eviction(plan: Plan, snapshot: Snapshot, policy: Policy) -> Attempt:
     demand, (victim, *later) = plan.demand, plan.victims
-    attempt = _attempt(victim, demand.trigger, snapshot, policy)
+    attempt = _attempt(victim, demand.trigger, may_stop(victim, demand, policy), snapshot, policy)
     return replace(
         attempt,
         limit=demand.limit.name,

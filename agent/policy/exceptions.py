@@ -8,8 +8,10 @@ from agent.policy.demand import Demand
 from agent.policy.ledger import Ledger
 from agent.policy.outcome import Result
 from agent.policy.reasons import Skip, Spared
-from agent.policy.usage import may_hold
+from agent.policy.usage import freed_bytes, may_hold
 from agent.policy.workload import Priority, Role, Workload
+
+SMALL_SHARE = 0.01  # of a limit
 
 
 class Standing(NamedTuple):
@@ -19,13 +21,16 @@ class Standing(NamedTuple):
     @property
     def is_holder(self) -> bool:
         """Whether it runs under the limit, and so counts towards the floor."""
-        return self.spared not in (Spared.TERMINATING, Spared.SERVES_MODELS, Spared.OUTSIDE_LIMIT)
+        is_absent = self.spared in (Spared.TERMINATING, Spared.SERVES_MODELS, Spared.OUTSIDE_LIMIT)
+        return not (is_absent or self.workload.is_resting)
 
 
 def why_absent(workload: Workload, demand: Demand, ledger: Ledger) -> Spared | None:
     """Why there is nothing of it to stop for this demand."""
     if ledger.is_leaving(workload):
         return Spared.TERMINATING
+    if workload.is_resting and freed_bytes(workload, demand.limit.name) < SMALL_SHARE * demand.limit.total_bytes:
+        return Spared.RESTING
     if workload.role == Role.DAEMON:
         return Spared.SERVES_MODELS
     if not may_hold(workload, demand.limit.name):

@@ -30,6 +30,7 @@ class Case:
     trigger: Trigger = Trigger.CRITICAL
     limit: str = ""  # the name of the one that it is to relieve, if it is an eviction
     room_for: str = ""  # the title of the workload whose claim it is for
+    may_stop: bool = True  # if not, its runtime spares the victim, and it is only asked to sleep
 
     @property
     def case(self) -> dict[str, Any]:
@@ -38,7 +39,7 @@ class Case:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Attempt(Case):
-    """One try to stop one workload, from the request until the workload has gone. `attempts.py` moves it on."""
+    """One try to stop one workload, from the request until it has gone or rests. `attempts.py` moves it on."""
 
     later_keys: tuple[str, ...] = ()  # the plan's other victims. It goes ahead only if they could be stopped too
     grace_seconds: float

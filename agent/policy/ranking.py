@@ -39,21 +39,34 @@ def rank(demand: Demand, ledger: Ledger, snapshot: Snapshot, policy: Policy) -> 
 def _above_the_floor(
     line: list[Workload], standings: list[Standing], demand: Demand
 ) -> tuple[list[Workload], Skip | None]:
-    """One workload stays, whatever its runtime or protection. If all are in line, that is the last of them."""
+    """One workload stays awake, whatever its runtime or protection. If all are in line, that is the last of them."""
     if Skip.FLOOR in demand.waives:
         return line, None
     holders = sum(standing.is_holder and bool(standing.workload.size) for standing in standings)
-    return line[: holders - 1], Skip.FLOOR if holders <= 1 else None
+    awake = [workload for workload in line if not workload.is_resting]
+    if awake and len(awake) >= holders:
+        line = [workload for workload in line if workload is not awake[-1]]
+    return line, Skip.FLOOR if holders <= 1 and not line else None
 
 
 def _why_spared(workload: Workload, demand: Demand, ledger: Ledger, now: float, policy: Policy) -> Spared | None:
     if absent := why_absent(workload, demand, ledger):
         return absent
-    if not has_evictable_runtime(workload, policy) and Skip.RUNTIME_INELIGIBLE not in demand.waives:
+    if not (may_stop(workload, demand, policy) or may_sleep(workload, demand.limit.name, policy)):
         return Spared.RUNTIME_INELIGIBLE
     if workload.protected:
         return Spared.PROTECTED
     return why_excepted(workload, demand, ledger, now, policy)
+
+
+def may_stop(workload: Workload, demand: Demand, policy: Policy) -> bool:
+    return has_evictable_runtime(workload, policy) or Skip.RUNTIME_INELIGIBLE in demand.waives
+
+
+def may_sleep(workload: Workload, limit_name: str, policy: Policy) -> bool:
+    """A server that can sleep needs no consent for that, unless the user has listed the runtimes that may go."""
+    would_help = limit_name in workload.sleeps_for and not (workload.is_resting or workload.protected)
+    return would_help and policy.evictable_runtimes is None
 
 
 def has_evictable_runtime(workload: Workload, policy: Policy) -> bool:

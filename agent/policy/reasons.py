@@ -14,7 +14,7 @@ class Trigger(StrEnum):
     GPU_LIMIT = "gpu_limit"
     EXPECTED = "expected"  # to make room for what a more important workload will hold
     KERNEL_KILL = "kernel_kill"  # the kernel was first, and the kubelet would restart it in place
-    RESPAWN = "respawn"  # it came back while it was blocked
+    RESPAWN = "respawn"  # it came back, or was woken, while it was blocked
     RESUME = "resume"  # an earlier agent began to stop it
 
     @property
@@ -48,6 +48,7 @@ class Spared(StrEnum):
     """Why one workload is not in line for a demand."""
 
     TERMINATING = "terminating"
+    RESTING = "resting"  # and keeps too little to be worth stopping
     SERVES_MODELS = "serves_models"
     OUTSIDE_LIMIT = "outside_limit"
     RUNTIME_INELIGIBLE = "runtime_ineligible"

@@ -6,33 +6,42 @@ from dataclasses import replace
 from agent.policy.attempts import is_interrupted
 from agent.policy.blocks import is_newcomer, is_respawn
 from agent.policy.config import Mode, Policy
-from agent.policy.ledger import Ledger
+from agent.policy.ledger import Case, Ledger
 from agent.policy.plan import Plan, best_plan, why_nobody
-from agent.policy.ranking import is_evictable
+from agent.policy.ranking import is_evictable, may_sleep
 from agent.policy.reasons import Skip, Trigger
-from agent.policy.snapshot import Snapshot
+from agent.policy.snapshot import HOST, Snapshot
 from agent.policy.workload import Workload
 
 
-def repeat_stops(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[tuple[Workload, Trigger]]:
-    """On a host. In a cluster the kubelet finishes a stop, and the hold keeps the victim away."""
+def repeat_stops(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[tuple[Workload, Trigger, bool]]:
+    """Each with whether it may be stopped, or only asked to sleep.
+
+    On a host. In a cluster the kubelet finishes a stop, and the hold keeps the victim away.
+    """
     if not (policy.may_act and policy.mode == Mode.HOST and (ledger.attempts or ledger.blocks)):
         return
     attempts = {attempt.victim.key: attempt for attempt in ledger.attempts}
     blocks = ledger.accepted_blocks
     for workload in () if why_nobody(snapshot, policy) else snapshot.workloads:
-        if workload.terminating or not is_evictable(workload, policy) or ledger.refusal(workload, snapshot.at):
+        if workload.terminating or ledger.refusal(workload, snapshot.at):
             continue
+        cases: list[Case]
         if attempt := attempts.get(workload.key):
-            if is_interrupted(attempt, workload, policy):
-                yield replace(workload, is_saving=attempt.victim.is_saving), Trigger.RESUME
-        elif workload.policy_known and any(is_respawn(workload, block) for block in blocks):
-            yield workload, Trigger.RESPAWN
+            trigger, cases = Trigger.RESUME, [attempt] if is_interrupted(attempt, workload, policy) else []
+            workload = replace(workload, is_saving=attempt.victim.is_saving)
+        else:
+            trigger, cases = Trigger.RESPAWN, [block for block in blocks if is_respawn(workload, block)]
+        if not cases or (trigger == Trigger.RESPAWN and not workload.policy_known):
+            continue
+        may_stop = is_evictable(workload, policy) and cases[-1].may_stop
+        if may_stop or may_sleep(workload, cases[-1].limit or HOST, policy):
+            yield workload, trigger, may_stop
 
 
 def newcomer_without_room(plans: Iterable[Plan], ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Workload | None:
     """A newcomer runs until a plan names it. It then goes as a respawn, or a launcher could spend the budget."""
-    blocks = ledger.accepted_blocks if policy.may_act else []
+    blocks = [block for block in ledger.accepted_blocks if block.may_stop and policy.may_act]
     newcomers = [
         workload
         for block in blocks

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from agent.policy.config import Policy
 from agent.policy.demand import Demand
+from agent.policy.exceptions import SMALL_SHARE
 from agent.policy.forecast import seconds_to_stop
 from agent.policy.ranking import Ranking
 from agent.policy.reasons import Skip, Spared
 from agent.policy.workload import Workload
 
-SMALL_SHARE = 0.01  # of the limit
 _REFUSED = (Spared.PDB_BLOCKED, Spared.API_ERROR, Spared.UNSTOPPABLE, Spared.POLICY_UNREADABLE, Spared.UNNAMED)
 
 

@@ -23,6 +23,14 @@ class Role(StrEnum):
     DAEMON = "daemon"  # that daemon, without its models. It is never stopped
 
 
+class Rest(StrEnum):
+    """What has become of a victim that gave its memory back and stayed."""
+
+    ASLEEP = "asleep"
+    PAUSED = "paused"
+    DISTURBED = "disturbed"  # someone else has woken it
+
+
 _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 MAX_NAME_LENGTH = 253  # as in Kubernetes. A name is in every metric, log line and record
 # One daemon serves every model on the node, so stopping it stops them all.
@@ -85,6 +93,8 @@ class Workload:
     terminating: bool = False
     gone_by: float | None = None  # the end of a terminating pod's grace period
     is_idle: bool | None = None  # it has lately used next to no CPU or GPU time. None while that is unknown
+    rest: Rest | None = None  # for as long as the agent owes it a wake
+    sleeps_for: tuple[str, ...] = ()  # the limits that its sleep would relieve
     orphaned: bool = False  # its main process has gone, and these are what it left
     unstoppable: str = ""  # why a request to stop it would be refused, where that can be known beforehand
     cgroup: str = ""  # on a host, its path under the cgroup root; empty if unknown
@@ -115,6 +125,10 @@ class Workload:
         if not self.size:
             return 0, 0
         return self.size.resident_bytes, max((size for _, size in self.size.gpu_bytes), default=0)
+
+    @property
+    def is_resting(self) -> bool:
+        return self.rest in (Rest.ASLEEP, Rest.PAUSED)
 
     @property
     def importance(self) -> tuple[int, int]:
