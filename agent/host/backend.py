@@ -8,6 +8,7 @@ from agent.common.jobs import Clock, Job
 from agent.host.births import Births
 from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.models.daemon import PATIENCE_SECONDS
+from agent.host.models.drops import Drops
 from agent.host.models.unloading import unload
 from agent.host.notes import count_matches, near_misses, unnamed_models
 from agent.host.requests import Requests
@@ -80,6 +81,7 @@ class HostBackend:
         victims = [attempt.victim for attempt in ledger.attempts]
         self._scanner = Scanner(entries, discover, port, victims, self._ask_for_scan, clock)
         self.catalog = self._scanner.catalog
+        self._drops = Drops(self.catalog, clock)
         self._births = Births(self._scanner, self._ask_for_scan, clock)
         self._births_scanned = 0
         self._behind_since: float | None = None
@@ -140,6 +142,7 @@ class HostBackend:
             notes=(*near_misses(running), *unnamed_models(running, self.catalog), *self._warnings.about(running)),
             entries=count_matches(self._entries, trees, self.catalog),
             claims=self._rooms.of(self.requests.rooms, running),
+            drops=self._drops.recent,
             ended=tuple(endings),
             aftermaths=tuple(Aftermath(eviction_id, ending) for eviction_id, ending in endings.items()),
         )
@@ -304,6 +307,7 @@ class HostBackend:
         before, self.trees = self.trees, trees
         self._births_scanned = births
         self._warnings.check(trees)
+        self._drops.look(trees)
         if self._behind_since or [tree.workload for tree in before] != [tree.workload for tree in trees]:
             self._on_change()
 

@@ -127,6 +127,14 @@ class Claim:
 
 
 @dataclass(frozen=True, slots=True)
+class Drop:
+    """A protected model that its own daemon has lately unloaded, to load another."""
+
+    model: Workload
+    note: str
+
+
+@dataclass(frozen=True, slots=True)
 class Inventory:
     """What the backend knows, without asking anyone."""
 
@@ -138,6 +146,7 @@ class Inventory:
     claims: tuple[Claim, ...] = ()  # of workloads that do not run yet; once sampled, of those that do as well
     found: Ledger = field(default_factory=Ledger)  # the evictions that this node's holds and pods bear witness to
     aftermaths: tuple[Aftermath, ...] = ()
+    drops: tuple[Drop, ...] = ()  # only reported
     # The rest are ids in the ledger.
     ended: tuple[str, ...] = ()  # its workload was deleted or changed, or a user lifted its block
     unwanted: tuple[str, ...] = ()  # no replacement is waiting

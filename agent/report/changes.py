@@ -41,6 +41,7 @@ class Kind(StrEnum):
     LIFTED = "block_lifted"
     JOB_FAILED = "job_failed"
     NOT_BACK = "victim_not_back"
+    DROPPED = "model_dropped"
     PROBLEM = "problem"
     NOTE = "note"
     RESOLVED = "resolved"
@@ -82,6 +83,7 @@ def _concerns(step: Step, policy: Policy) -> dict[str, Change]:
     concerns = [Change(Kind.PROBLEM, text) for text in problems(*facts)]
     concerns += [Change(Kind.NOTE, text) for text in notes(*facts)]
     concerns += [Change(Kind.NOT_BACK, text, victim) for text, victim in absent_victims(*facts).items()]
+    concerns += [Change(Kind.DROPPED, drop.note, drop.model) for drop in step.snapshot.inventory.drops]
     return {concern.message: concern for concern in concerns}
 
 

@@ -43,6 +43,7 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     found += unstoppable(snapshot, ledger, policy) if policy.dry_run else []
     found += [] if policy.defends_gpus else unknown_gpus(snapshot)
     found += _gpu_notes(snapshot, policy)
+    found += [drop.note for drop in snapshot.inventory.drops]
     found += runtime_shields(snapshot, ledger, policy)
     found += unreturned(snapshot, ledger, policy)
     for workload in snapshot.workloads:

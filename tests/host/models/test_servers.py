@@ -6,7 +6,7 @@ import signal
 import pytest
 import yaml
 
-from tests.rig.command import command
+from tests.rig.command import command, with_prelude
 from tests.rig.gpus import needs_host_pids
 from tests.rig.host import CRITICAL, NORMAL, is_gone
 from tests.rig.model_servers import LAYERS, Client, Ollama, Router
@@ -166,7 +166,9 @@ def test_protection_under_any_name_of_the_same_weights_counts(host, start_server
     host.declare("chat", match={"model": "chat"}, evictionProtection=True)
     ollama = start_server(Ollama)
     _, code, embed = load_all(ollama)
-    agent = start_agent(*host.flags, *EVICTING, "--max-evictions=1")
+    # On a busy machine, Ollama can take longer to answer than a stop waits for it.
+    patient = with_prelude(host.folder, "from agent.host.models import daemon\ndaemon.PATIENCE_SECONDS = 10")
+    agent = start_agent(*host.flags, *EVICTING, "--max-evictions=1", env=patient)
     await_names(agent, 3)
     assert agent.status()["at_critical"]["victim"]["name"] == "embed"
     ollama.command("cp", "embed", "search-prod")
