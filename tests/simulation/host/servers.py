@@ -21,7 +21,7 @@ class Servers:
         return {
             "agent.host.supervisors.systemd.run_program": self._systemctl,
             "agent.host.models.daemon.listening_address": lambda _: None,
-            "agent.host.models.daemon.LocalApi": lambda _: SimpleNamespace(get=self._get, post=self._unload),
+            "agent.host.models.daemon.LocalApi": lambda *_: SimpleNamespace(get=self._get, post=self._unload),
             "agent.host.models.unloading.threading": SimpleNamespace(Event=lambda: self._process().Event()),
             "agent.host.models.unloading.time": SimpleNamespace(sleep=lambda seconds: self._process().sleep(seconds)),
         }
