@@ -62,6 +62,7 @@ class AgentProcess:
                 "agent.common.jobs._Wakeup": threads.Event,
                 **dict.fromkeys(LOGS, log),
                 **dict.fromkeys(("agent.wiring.HostMemory", "agent.wiring.Cgroups"), lambda *_: self._kernel),
+                "agent.wiring.Paging": lambda _: self._kernel.paging,
                 "agent.common.jobs.random": random,
                 "agent.wiring.Server": lambda *_: SimpleNamespace(job=Job("HTTP server", lambda: WHEN_WOKEN), port=0),
                 "agent.wiring.Wakeups": lambda *_: SimpleNamespace(job=Job("kernel wake-ups", lambda: WHEN_WOKEN)),

@@ -8,7 +8,6 @@ from agent.policy.reasons import Skip, Trigger
 EVERYTHING = [
     (kind, str(name)) for kind, names in (("trigger", Trigger), ("rung", Rung), ("skip", Skip)) for name in names
 ]
-EVERYTHING.remove(("trigger", "starved"))  # the models have no paging yet
 
 
 def never_occurred(mode, coverage):

@@ -48,6 +48,7 @@ class Choice:
         self.away_until = 0.0  # when the agent's last pause ended. It then sees at once all that happened during it
 
     def on_memory(self):
+        self._kernel.paging.moved_at = self._time.now
         if self._kernel.available_gib < self._available_gib:
             self._falls.append(self._time.now)
         if not self._kernel.is_readable:
@@ -72,6 +73,8 @@ class Choice:
         """Any version of the workloads' policy may be the one that the agent knows, so this goes by memory alone."""
         if plan.trigger in SHORTAGES:
             return self.is_short(plan.trigger)
+        if plan.trigger == "starved":
+            return self._kernel.paging.is_starving(self.away_until)
         if plan.trigger == "expected":
             return self._kernel.available_gib - sum(self._claims(lambda _: True).values()) < CRITICAL_GIB
         if not (cgroup := self._kernel.cgroups.get(plan.keys[0])):
@@ -155,10 +158,16 @@ class Choice:
         if plan.trigger in CULPRITS:
             promise(len(plan.keys) == 1, "a culprit goes alone")
             return
-        claimed_gib = sum(self._claims(lambda _: plan.claimant).values())
+        claimed_gib = sum(self._claims(lambda _: plan.trigger == "expected").values())
         promise(self._passes_the_guard(plan.trigger, -ROUNDING_GIB, claimed_gib), "the guard holds")
         has_no_floor = plan.trigger in ("last_resort", "expected")
         promise(has_no_floor or len(running) > len(plan.keys), "the last workload stays")
+        if plan.trigger == "starved":
+            starved = next(key for key, each in self._kernel.cgroups.items() if each.app is plan.claimant)
+            relief_gib = sum(map(self._kernel.held_gib, (*plan.keys, *map(uid, self._leaving()))))
+            ranks = [rank(self._app(key)) for key in plan.keys]
+            self._kernel.paging.check(starved, rank(plan.claimant), ranks, relief_gib)
+            return
         least_gib, most_gib = self._missing_gib(plan)
         if plan.claimant:
             is_below = all(rank(self._app(key)) < rank(plan.claimant) for key in plan.keys)

@@ -14,6 +14,7 @@ from tests.simulation.cluster.promises import CATCH_UP_SECONDS, Promises
 from tests.simulation.cluster.store import SERVICE, Store
 from tests.simulation.cluster.world import HOLD_NAMESPACE, NAMESPACE, NODE, App, World
 from tests.simulation.history import History
+from tests.simulation.paging import SPELLS
 from tests.simulation.promise import PRIORITIES, TOTAL_GIB, promise, rank
 
 ACTIONS = 6
@@ -90,7 +91,7 @@ class ClusterHistory(History):
         self.time.run(3)
         self.agent.start()
         weights = {self.grow: 8, self.shrink: 2, self.crowd: 2, self.squeeze: 3, self.drain: 2}
-        weights |= {self.claim: 2, self.claim_of_two: 2, self.start_anew: 6 * settings.learn_sizes}
+        weights |= {self.starve: 4, self.claim: 2, self.claim_of_two: 2, self.start_anew: 6 * settings.learn_sizes}
         weights |= {self.deploy: 1, self.delete: 1, self.roll_out: 1, self.scale: 1, self.delete_pod: 1}
         weights |= {self.change_policy: 2, self.toggle_budget: 2, self.unblock: 1, self.surge: 2}
         weights |= {self.thrash: 9 * settings.evict_on_thrashing, self.grow_on_gpu: 20 * settings.enforce_gpu_limits}
@@ -112,6 +113,7 @@ class ClusterHistory(History):
         self.agent.disk.set_fault(None)
         self.world.set_disruption_budgets([])
         kernel.set_thrashing(False)
+        kernel.paging.end()
         if self.settings.policy().may_act and self.random.random() < 0.2:
             self._provoke()
         self._calm()
@@ -127,6 +129,8 @@ class ClusterHistory(History):
             own = [each for each in attempts if each.app is self.world.held_by(hold)]
             is_repeat = len(own) > 1
             room_gib = self.kernel.available_gib - WARNING_GIB * is_repeat
+            if any(each.plan.trigger == "starved" for each in own):  # less the weights, and those that it was missing
+                room_gib -= sum(map(self.kernel.mapped_gib, self.kernel.cgroups)) + own[0].app.mapped_gib
             if any(each.held_gib > room_gib or (is_repeat and each.plan.trigger == "gpu_limit") for each in own):
                 self._unblock(hold)
         return not self._unsettled()
@@ -243,6 +247,17 @@ class ClusterHistory(History):
         self.kernel.set_thrashing(True)
         self.time.after(self.random.choice((20, 45, 110)), self.kernel.set_thrashing, False)
         self.time.run(self.random.choice((0, 36)))
+
+    def starve(self):
+        """A model comes, and a job that pushes some of its weights out. It may be loading, or idle by then."""
+        choice = self.random.choice
+        self.deploy(gib=1, mapped_gib=20, priority=choice(PRIORITIES[1:]), replicas=1, load_seconds=0)
+        job_gib = max(1, self.kernel.available_gib - self.random.uniform(13, 19))
+        self.deploy(gib=job_gib, mapped_gib=0, priority=choice(PRIORITIES[:2]), replicas=1, load_seconds=0)
+        self.time.run(2)
+        spell = self.kernel.paging.begin(choice(SPELLS), choice((3, 20, 40, 40)))
+        self.time.run(choice((0, 8, 8, 12)))
+        return spell
 
     def grow_on_gpu(self):
         if holders := [cgroup for cgroup in self.kernel.cgroups.values() if cgroup.gpu_gib]:

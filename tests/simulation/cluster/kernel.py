@@ -10,6 +10,7 @@ from agent.node.gpu.source import Card, GpuClient, Holding
 from agent.node.processes import Work
 from agent.policy.gpu import Gpu
 from agent.policy.snapshot import HOST, Limit, Stall
+from tests.simulation.paging import Paging
 from tests.simulation.promise import TOTAL_GIB
 
 GPU_GIB = 80
@@ -43,6 +44,7 @@ class Kernel:
         self.thrashing_since = None
         self.is_readable = True
         self.on_change = None
+        self.paging = Paging(time, self._missing_gib)
 
     # The truth.
 
@@ -59,6 +61,9 @@ class Kernel:
         if not (wanted := self.cgroups[key].app.mapped_gib):
             return 0
         return wanted * min(1, self.available_gib / sum(each.app.mapped_gib for each in self.cgroups.values()))
+
+    def _missing_gib(self, key):
+        return self.cgroups[key].app.mapped_gib - self.mapped_gib(key) if key in self.cgroups else 0
 
     def held_gib(self, key):
         return self.cgroups[key].gib + self.mapped_gib(key)
@@ -120,6 +125,9 @@ class Kernel:
             return None
         short, long = (0.5 * (1 - math.exp((self.thrashing_since - self._time.now) / span)) for span in (10, 60))
         return Stall(short, short, long)
+
+    def has_reached_a_limit(self, _):
+        return False
 
     def stalls_at_own_limit(self, *_):
         return False

@@ -95,7 +95,19 @@ class Choices:
         plan = [run, *(run_of(self._machine, each) for each in later)]
         if all(victim.is_serving for victim in plan) and self._should_know_all(step, name):
             self._note("checked", f"plan of {min(len(plan), 3)}", trigger, name)
-            self._check_plan(trigger, name, plan, step)
+            if trigger == Trigger.STARVED:
+                self._check_for_starved(attempt.room_for, plan, step)
+            else:
+                self._check_plan(trigger, name, plan, step)
+
+    def _check_for_starved(self, title, plan, step):
+        machine = self._machine
+        starved = run_of(
+            machine, next(each for each in step.snapshot.workloads if each.title == title and each.starved_bytes)
+        )
+        going = [run for run in machine.runs if run in plan or not run.is_serving or self._stops.is_in_doubt(run)]
+        ranks, relief_gib = [rank(run.app) for run in plan], sum(run.holds(HOST) for run in going)
+        machine.paging.check(str(starved.tasks[-1].pid), rank(starved.app), ranks, relief_gib)
 
     def _is_called_for(self, trigger, name, run):
         machine, policy = self._machine, self._policy
@@ -112,6 +124,8 @@ class Choices:
                 return policy.evict_ahead and is_low and self._is_filling(name)
             case Trigger.THRASHING:
                 return policy.evict_on_thrashing and machine.is_thrashing
+            case Trigger.STARVED:
+                return machine.paging.is_starving(self.resumed_at)
             case Trigger.GPU_LIMIT:
                 is_over = len(holders) > 1 and run.holds(name) > run.app.gpu_limit_gib
                 is_bound = policy.enforce_gpu_limits and run.app.gpu_limit_gib

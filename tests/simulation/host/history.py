@@ -14,6 +14,7 @@ from tests.simulation.host.kernel import Kernel
 from tests.simulation.host.machine import GPUS, ROUTER, Machine
 from tests.simulation.host.promises import Promises
 from tests.simulation.host.servers import Servers
+from tests.simulation.paging import SPELLS
 from tests.simulation.promise import WARNING_SHARE, promise, rank
 
 ACTIONS = 8
@@ -83,6 +84,7 @@ class HostHistory(History):
         self.boot()
         weights = {self.grow: 8, self.leak: 1 + 6 * self.settings.evict_ahead, self.shrink: 2, self.crowd: 2}
         weights |= {self.thrash: 0.3 + 4 * self.settings.evict_on_thrashing}
+        weights |= {self.starve: 4}
         weights |= {self.exhaust: 0.3 + 5 * self.settings.kernel_backstop}
         weights |= {self.grow_on_gpu: 10, self.break_gpu: 3} if self.has_gpus else {}
         weights |= {self.start_again: 2, self.crash: 1, self.desert: 0.4, self.unblock: 1}
@@ -94,6 +96,7 @@ class HostHistory(History):
         self.note("action", "calm")
         machine, self._ambush = self.machine, None
         machine.is_troubled, machine.is_thrashing, machine.outsider_gib, machine.kept = False, False, 1, {}
+        machine.paging.end()
         for app in self.apps:
             app.gib, app.gpu_gib = 1, dict.fromkeys(app.gpu_gib, 1)
         for run in machine.runs:
@@ -128,6 +131,8 @@ class HostHistory(History):
     def _would_fit(self, eviction):
         limits = self.machine.limits
         claimed = sum(run.app.expected_gib for run in self.machine.runs)
+        if eviction.trigger == "starved":  # the weights, and those that the victim was missing itself
+            claimed += self.machine.mapped_gib + eviction.run.app.mapped_gib
         return all(
             limits[name].available - gib - claimed > WARNING_SHARE * limits[name].total
             for name, gib in eviction.sizes.items()
@@ -204,6 +209,21 @@ class HostHistory(History):
 
     def thrash(self):
         self._set_for((3, 20, 70), "is_thrashing", True)
+
+    def starve(self):
+        """A workload maps its weights, and another's growth pushes some out. It may be loading, or idle by then."""
+        if len(runs := self._serving()) < 2:
+            return None
+        machine, model = self.machine, max(runs, key=lambda run: rank(run.app))
+        if not model.app.expected_gib:
+            model.app.mapped_gib, machine.changed_at = max(14, model.app.mapped_gib), self.time.now
+        machine.update()
+        job = min(runs, key=lambda run: (run.app.protected, run is model, run.app.in_slice, rank(run.app)))
+        left_gib = max(7, machine.mapped_gib - self.random.uniform(1, 6))
+        self._add(job, machine.limits[HOST].available - left_gib)
+        spell = machine.paging.begin(self.random.choice(SPELLS), self.random.choice((3, 20, 40, 40)))
+        self.time.run(self.random.choice((0, 8, 8, 12)))
+        return model.app.name, spell
 
     def exhaust(self):
         """A burst that is over before the agent looks, since the kernel has killed someone."""

@@ -9,6 +9,7 @@ import psutil
 from agent.common.quantity import GIB, KIB
 from agent.node.files import ReadError
 from agent.policy.snapshot import HOST, Limit, Stall
+from tests.simulation.paging import Paging
 from tests.simulation.promise import TOTAL_GIB
 from tests.simulation.virtual_time import EPOCH
 
@@ -124,12 +125,13 @@ class Machine:
         self.limits = self._levels()
         self.on_memory = self.on_signal = self.on_exit = None
         self._freed_at = {}
+        self.paging = Paging(time, self._missing_gib)
 
     # Memory.
 
     def update(self):
         """After each change."""
-        self.limits = self._levels()
+        self.limits, self.paging.moved_at = self._levels(), self._time.now
         self.on_memory()
 
     def _levels(self):
@@ -139,6 +141,17 @@ class Machine:
             available = total - used - self.outsider_gib * (name == HOST)
             levels[name] = Level(total, available, {run: gib for run in self.runs if (gib := run.holds(name))})
         return levels
+
+    @property
+    def mapped_gib(self):
+        return sum(task.mapped_gib for task in self.tasks.values())
+
+    def _missing_gib(self, process_key):
+        """Its part of the mapped files that do not fit."""
+        task = self.tasks.get(int(process_key.partition("@")[0]))
+        if not (task and task.mapped_gib):
+            return 0
+        return task.mapped_gib * max(0, 1 - self.limits[HOST].available / self.mapped_gib)
 
     def room_for(self, app):
         return min(self.limits[HOST].available, self.limits[SLICE if app.in_slice else HOST].available)
@@ -258,6 +271,9 @@ class Machine:
 
     def rescan(self):
         pass
+
+    def is_at_limit(self, _):
+        return False
 
     def stalls_at_own_limit(self, *_):
         return False
