@@ -8,7 +8,7 @@ from agent.ladder import Stop
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Outcome
-from agent.policy.snapshot import Inventory
+from agent.policy.snapshot import Inventory, Snapshot
 
 
 class Backend(Protocol):
@@ -22,6 +22,9 @@ class Backend(Protocol):
 
     def inventory(self) -> Inventory:
         """The workloads, from what is known already. It never waits on another program."""
+
+    def annotate(self, snapshot: Snapshot) -> Snapshot:
+        """With what it can tell only from the workloads' sizes: which of them rest. It never waits."""
 
     def prepare_stop(self, attempt: Attempt, block: Block | None, is_needed: Callable[[], bool]) -> Stop | Outcome:
         """The victim's remedies, or why there are none. The victim is read again before the first of them acts."""

@@ -164,7 +164,7 @@ class Agent:
         self._await_gpus(DOCTOR_SECONDS)
         if self._host_backend:
             self._host_backend.look_closely(DOCTOR_SECONDS)
-        return self._sampler.sample(self.backend.inventory(), Ledger())
+        return self.backend.annotate(self._sampler.sample(self.backend.inventory(), Ledger()))
 
     def start(self, *other_jobs: Job) -> None:
         """`other_jobs` run already; /healthz answers for them too."""
@@ -189,7 +189,7 @@ class Agent:
             self._learned.job.wait_for_turn(SHUTDOWN_SECONDS / 4)
         self._notices.flush(SHUTDOWN_SECONDS / 4)
         if self._host_backend:
-            self._host_backend.starts.settle_at_exit(LAST_STARTS_SECONDS)
+            self._host_backend.settle_at_exit(LAST_STARTS_SECONDS)
         deadline = time.monotonic() + SHUTDOWN_SECONDS
         for file in self._files:
             file.wait_until_durable(max(0.1, deadline - time.monotonic()))
@@ -223,15 +223,15 @@ class Agent:
     def _on_host(self) -> tuple[Backend, Sizer, Processes]:
         from agent.host.backend import HostBackend
         from agent.host.requests import Requests
-        from agent.host.supervisors.starts import Starts
+        from agent.host.undos import Undos
 
         entries = [workload.entry() for workload in self._settings.workloads]
         expects_claims = any(entry.expects_memory for entry in entries)
         self._keeper = Keeper(Store(self._file("history")), Kills(self._settings.proc_root, None).since_last_step)
         self._learn_sizes()
-        starts = Starts(self._settings.state_dir, entries, is_dry_run=self._policy.dry_run)
-        self._keep(starts.file)
-        self._inherited = starts.with_their_blocks(self._inherited, self._clock())
+        undos = Undos(self._settings.state_dir, entries, is_dry_run=self._policy.dry_run)
+        self._keep(undos.file)
+        self._inherited = undos.with_their_blocks(self._inherited, self._clock())
         self._host_backend = backend = HostBackend(
             entries=entries,
             discover=self._settings.discover,
@@ -242,7 +242,8 @@ class Agent:
             interval=self._settings.memory_watchdog_interval,
             ledger=self._inherited,
             requests=Requests(self._settings.state_dir, self._inherited, expects_claims, self._nudge),
-            starts=starts,
+            undos=undos,
+            cgroup_root=self._settings.cgroup_root,
             memory=self._memory,
             # The backstop's first choice must follow the workloads, on a calm host too.
             on_change=self._step_now if self._policy.kernel_backstop and self._policy.may_act else self._nudge,

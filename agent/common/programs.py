@@ -37,6 +37,22 @@ def feed_program(argv: Sequence[str], seconds: float, stdin: bytes) -> None:
         raise UserError(f"{argv[0]} exited with {status}")
 
 
+class Deputy:
+    """A small shell that runs a program if the agent dies, which closes the pipe that it waits on."""
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        # A service manager sends SIGTERM to what a dead agent has left.
+        shell = ["/bin/sh", "-c", 'trap "" HUP INT TERM; read -r _ || "$@"', "deputy", *argv]
+        try:
+            self._process = _start(shell, subprocess.DEVNULL)
+        except UserError as error:
+            raise UserError(f"nothing would undo it if the agent died: {error}") from None
+
+    def dismiss(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
 def _file_for_output() -> IO[bytes]:
     """On a full disk it is in memory, since a program that cannot print may give up before it has done its work."""
     with suppress(OSError), ExitStack() as unless_it_has_room:
@@ -51,14 +67,18 @@ def _file_for_output() -> IO[bytes]:
     return in_memory
 
 
-def _run(argv: Sequence[str], seconds: float, stdin: bytes, output: IO[bytes] | int) -> int:
+def _start(argv: Sequence[str], output: IO[bytes] | int) -> subprocess.Popen[bytes]:
     environment = {name: value for name, value in os.environ.items() if name.upper() != _SECRET_VARIABLE}
     try:
-        process = subprocess.Popen(
+        return subprocess.Popen(
             argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment, start_new_session=True
         )
     except OSError as error:
         raise UserError(f"cannot run {argv[0]}: {error.strerror}") from None
+
+
+def _run(argv: Sequence[str], seconds: float, stdin: bytes, output: IO[bytes] | int) -> int:
+    process = _start(argv, output)
     # The example unit shields the agent from the OOM killer, and a child would inherit that.
     with suppress(OSError), open(f"/proc/{process.pid}/oom_score_adj", "w") as adjustment:
         adjustment.write("0")

@@ -71,9 +71,14 @@ class StoredFile:
             self._wanted = content
             self.job.wake()
 
-    def wait_until_visible(self) -> None:
-        """Until what was saved would outlast the agent. A disk that is failing is not waited for."""
-        self.job.wait_until(lambda: self._visible == self._wanted or bool(self.job.failures), VISIBLE_SECONDS)
+    @property
+    def is_visible(self) -> bool:
+        """Whether what was saved would outlast the agent."""
+        return self.is_kept and self._visible == self._wanted and not self.job.failures
+
+    def wait_until_visible(self, seconds: float = VISIBLE_SECONDS) -> None:
+        """A disk that is failing is not waited for."""
+        self.job.wait_until(lambda: self._visible == self._wanted or bool(self.job.failures), seconds)
 
     def wait_until_durable(self, seconds: float) -> None:
         """Until what was saved would outlast a power cut. It has one more try if it has been failing."""

@@ -1,9 +1,11 @@
-"""The file of the starts that the agent owes: each service that it has stopped, and the block that this waits for."""
+"""The file of what the agent owes: a start for each service that it has stopped, and a wake for each rest."""
 
 from dataclasses import dataclass
 
+from agent.common.types import Json
 from agent.formats.codec import decode, encode, validate
 from agent.policy.ledger import Block
+from agent.policy.workload import Rest
 
 VERSION = 1
 
@@ -20,11 +22,42 @@ class StoredStart:
     setup: str = ""
     block: Block | None = None  # as it was at the stop, in case the state file is lost
 
+    @property
+    def id(self) -> str:
+        return self.block_id
 
-def encode_starts(starts: list[StoredStart]) -> str:
-    return encode({"version": VERSION, "starts": starts})
+
+@dataclass(frozen=True, kw_only=True)
+class StoredWake:
+    block_id: str
+    workload: str
+    group: str
+    key: str  # the victim's
+    rest: Rest
+    waker: str = ""  # the name of the one that `handle` is for
+    handle: str = ""
+    limit: str
+    held_bytes: int  # what it was to free under that limit
+    block: Block | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.key} {self.waker}"
 
 
-def decode_starts(content: bytes) -> list[StoredStart]:
+Undo = StoredStart | StoredWake
+
+
+def encode_starts(undos: list[Undo]) -> str:
+    starts = [undo for undo in undos if isinstance(undo, StoredStart)]
+    wakes = [undo for undo in undos if isinstance(undo, StoredWake)]
+    return encode({"version": VERSION, "starts": starts, "wakes": wakes})
+
+
+def decode_starts(content: bytes) -> list[Undo]:
     """Raises ValueError."""
-    return decode(content, {VERSION: lambda document: validate(list[StoredStart], document["starts"])})
+    return decode(content, {VERSION: _open})
+
+
+def _open(document: Json) -> list[Undo]:
+    return [*validate(list[StoredStart], document["starts"]), *validate(list[StoredWake], document.get("wakes", []))]

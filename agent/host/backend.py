@@ -12,15 +12,17 @@ from agent.host.models.drops import Drops
 from agent.host.models.unloading import unload
 from agent.host.notes import count_matches, near_misses, unnamed_models
 from agent.host.requests import Requests
+from agent.host.resting.rests import Rests
+from agent.host.resting.rungs import RestingTree
 from agent.host.room import RoomClaims
 from agent.host.scanner import Scanner
 from agent.host.signals import why_unsignallable
 from agent.host.sizes import TreeSizes
 from agent.host.stopping import StoppingTree
-from agent.host.supervisors.starts import Starts
 from agent.host.supervisors.supervision import Supervision, entry_with_commands
 from agent.host.supervisors.warnings import Warnings
 from agent.host.trees import Tree
+from agent.host.undos import Undos
 from agent.ladder import Remedy, Stop
 from agent.node.processes import can_see_others
 from agent.policy.aftermath import Aftermath, Ending
@@ -31,7 +33,7 @@ from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.level import Level, reading
 from agent.policy.outcome import Outcome, Result
 from agent.policy.reasons import Trigger
-from agent.policy.snapshot import Inventory, Memory
+from agent.policy.snapshot import Inventory, Memory, Snapshot
 from agent.policy.workload import Role, Size, Workload
 
 # While memory is short, a scan takes no more than half a percent of a core.
@@ -57,7 +59,8 @@ class HostBackend:
         interval: float,
         ledger: Ledger,
         requests: Requests,
-        starts: Starts,
+        undos: Undos,
+        cgroup_root: str,
         memory: Callable[[], Memory],
         on_change: Callable[[], None],
         clock: Clock,
@@ -72,7 +75,8 @@ class HostBackend:
         self.requests = requests
         self._rooms = RoomClaims(entries)
         self._had_claims = self._awaits_start = False
-        self.starts = starts
+        self._undos = undos
+        self._rests = Rests(undos, ledger, policy, cgroup_root, on_change)
         self._on_change = on_change
         self._clock = clock
         self._scan_job = Job("process scan", self._watch_processes, stuck_after_seconds=60)
@@ -87,7 +91,7 @@ class HostBackend:
         self._behind_since: float | None = None
         self._sizes = TreeSizes(proc_root)
         self._stopping: dict[str, StoppingTree] = {}  # the evictor's thread changes it
-        self._supervision = Supervision(uses_supervisors, starts)
+        self._supervision = Supervision(uses_supervisors, undos)
         self._warnings = Warnings(uses_supervisors, policy)
         self.trees: list[Tree] = []  # of the last scan
         self._offered: dict[str, Tree] = {}
@@ -96,7 +100,7 @@ class HostBackend:
 
     @property
     def jobs(self) -> list[Job]:
-        return [self._scan_job, self._warnings.job, self.starts.job, self.requests.job]
+        return [self._scan_job, self._warnings.job, self._undos.job, self.requests.job]
 
     @property
     def has_claims(self) -> bool:
@@ -126,6 +130,11 @@ class HostBackend:
         self._scan()
         self._warnings.job.turn()
 
+    def settle_at_exit(self, seconds: float) -> None:
+        """Makes the starts and wakes that must not be left to a next agent, which may never come."""
+        self._rests.wake_those_that_fit()
+        self._undos.settle_at_exit(seconds)
+
     def inventory(self) -> Inventory:
         stale = self._catch_up()
         stopping = self._stopping_trees()
@@ -139,7 +148,12 @@ class HostBackend:
         return Inventory(
             workloads=tuple(tree.workload for tree in trees),
             stale=stale,
-            notes=(*near_misses(running), *unnamed_models(running, self.catalog), *self._warnings.about(running)),
+            notes=(
+                *near_misses(running),
+                *unnamed_models(running, self.catalog),
+                *self._warnings.about(running),
+                *self._rests.notes(),
+            ),
             entries=count_matches(self._entries, trees, self.catalog),
             claims=self._rooms.of(self.requests.rooms, running),
             drops=self._drops.recent,
@@ -158,6 +172,9 @@ class HostBackend:
     def measure_coming(self, claimant: Workload) -> Workload:
         return replace(claimant, size=Size(0))
 
+    def annotate(self, snapshot: Snapshot) -> Snapshot:
+        return self._rests.annotate(snapshot)
+
     def prepare_stop(self, attempt: Attempt, block: Block | None, is_needed: Callable[[], bool]) -> Stop | Outcome:
         """There is no block to set: the rules ask for a respawn to be stopped when they see one."""
         key = attempt.victim.key
@@ -169,19 +186,25 @@ class HostBackend:
             return Outcome(attempt.id, Result.CANCELLED, "memory has recovered")
         stopping = StoppingTree(tree, attempt, self._scanner, self._on_change, self._clock)
         why_not = why_unsignallable(tree.root.process)
-        if not (remedies := self._remedies(stopping, attempt, block, may_signal=not why_not)):
+        resting = RestingTree(stopping, attempt, self._rests, self._memory)
+        stops = self._remedies(stopping, attempt, block, may_signal=not why_not) if attempt.may_stop else ()
+        if not (remedies := resting.before(stops)):
             return Outcome(attempt.id, Result.DENIED, why_not)
 
         def forget() -> None:
+            resting.call_off()
             del self._stopping[key]
 
         self._stopping[key] = stopping
-        return Stop(remedies=remedies, is_sure=not why_not, is_gone=stopping.is_gone, on_end=forget)
+        return Stop(
+            remedies=remedies, is_sure=attempt.may_stop and not why_not, is_gone=stopping.is_gone, on_end=forget
+        )
 
     def take_note(self, step: Step) -> None:
         self._ledger = ledger = step.state.ledger
         self.requests.set_ledger(ledger)
-        self.starts.note_blocks(step)
+        self._undos.note_blocks(step)
+        self._rests.ledger = ledger
         self._warnings.note_respawns(step)
         self._had_claims, self._awaits_start = bool(step.snapshot.inventory.claims), step.snapshot.awaits_start
         if step.decision.eviction:
@@ -304,6 +327,7 @@ class HostBackend:
         if not (known and any(self._block_of(each) or each.expects_memory or self._awaits_start for each in new)):
             # A victim's mapped files must stay known, or they would pass for memory that it has to give back.
             self._sizes.measure_sharing([*trees, *self._stopping_trees()], self._clock())
+        self._rests.recognise(trees)
         before, self.trees = self.trees, trees
         self._births_scanned = births
         self._warnings.check(trees)

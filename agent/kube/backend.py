@@ -27,7 +27,7 @@ from agent.policy.config import Policy
 from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Eviction, Ledger
 from agent.policy.outcome import Outcome, Result
-from agent.policy.snapshot import Inventory
+from agent.policy.snapshot import Inventory, Snapshot
 from agent.report.blocks import why_not_in_force
 from agent.report.changes import Change
 
@@ -97,6 +97,10 @@ class KubeBackend:
         ended = tuple(aftermath.id for aftermath in aftermaths if aftermath.ending)
         inventory = replace(inventory, found=self._found(), aftermaths=aftermaths, ended=ended, unwanted=unwanted)
         return self._victims.add_to(inventory)
+
+    def annotate(self, snapshot: Snapshot) -> Snapshot:
+        """No pod rests: a frozen one would fail its liveness probe."""
+        return snapshot
 
     def prepare_stop(self, attempt: Attempt, block: Block | None, is_needed: Callable[[], bool]) -> Stop:
         """The eviction has no deadline here: the kubelet keeps the grace period, and the rules keep the rest."""

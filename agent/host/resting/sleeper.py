@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from agent.host.trees import Tree
+from agent.policy.config import Policy
 from agent.policy.snapshot import Memory
 from agent.policy.workload import Workload
 
@@ -27,7 +28,7 @@ class Sleeper(Waker, Protocol):
     def recognises(self, tree: Tree) -> bool:
         """Whether it is such a server, and was started so that it can sleep. It never waits."""
 
-    def why_not(self, workload: Workload, limit_name: str, memory: Memory) -> str:
+    def why_not(self, workload: Workload, limit_name: str, memory: Memory, policy: Policy) -> str:
         """Why its sleep would not relieve that limit. Empty if it would. It never waits."""
 
     def handle_of(self, tree: Tree) -> str:

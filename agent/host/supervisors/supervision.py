@@ -11,9 +11,9 @@ from agent.formats.starts import StoredStart
 from agent.host.entries import Entry
 from agent.host.supervisors.reach import anyone_in, others, workload_in_its_pid_namespace
 from agent.host.supervisors.registry import SUPERVISORS
-from agent.host.supervisors.starts import Starts
 from agent.host.supervisors.supervisor import Service, ServiceState
 from agent.host.trees import Tree
+from agent.host.undos import Undos
 from agent.ladder import Remedy, Rung
 from agent.node.processes import UNREADABLE, origin_of
 from agent.policy.ledger import Attempt, Block
@@ -60,9 +60,9 @@ def who_shares_entry(entry: Entry, tree: Tree, trees: Sequence[Tree]) -> str:
 
 
 class Supervision:
-    def __init__(self, setting: bool | None, starts: Starts) -> None:
+    def __init__(self, setting: bool | None, undos: Undos) -> None:
         self._setting = setting
-        self._starts = starts
+        self._undos = undos
 
     def with_reach(self, trees: Sequence[Tree]) -> list[Tree]:
         """A workload that the agent may not signal can still be stopped, if its supervisor does it."""
@@ -101,7 +101,7 @@ class Supervision:
         start = StoredStart(
             block_id=block_id, workload=workload.name, group=workload.group, supervisor="", service=entry.name
         )
-        with self._starts.owing(start) if block_id and entry.start_command else nullcontext():
+        with self._undos.owing(start) if block_id and entry.start_command else nullcontext():
             run_program(entry.stop_command, seconds)
 
     def _stop(self, service: Service, tree: Tree, trees: Sequence[Tree], block_id: str, attempt: Attempt) -> Outcome:
@@ -124,9 +124,9 @@ class Supervision:
             run=state.run,
             setup=state.setup,
         )
-        with self._starts.owing(start) if block_id else nullcontext():
+        with self._undos.owing(start) if block_id else nullcontext():
             supervisor.stop(service, attempt.grace_seconds)
             # If memory ran out first, the victim was killed, and it may be its next run that has now been stopped.
             if block_id and (stopped := supervisor.state(service)) and stopped.run != state.run:
-                self._starts.owe(replace(start, run=stopped.run))
+                self._undos.owe(replace(start, run=stopped.run))
         return Outcome(attempt.id, Result.ACCEPTED)

@@ -1,0 +1,169 @@
+"""Which workloads could sleep, which rest, and which someone else has woken."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from agent.formats.starts import StoredWake
+from agent.host.resting.commands import entry_that_sleeps
+from agent.host.resting.freezing import FREEZER, is_frozen, is_stopped, process_of
+from agent.host.resting.obstacles import why_no_pause
+from agent.host.resting.sleeper import Sleeper
+from agent.host.supervisors.supervision import who_shares_entry
+from agent.host.trees import Tree
+from agent.host.undos import Undos
+from agent.node.processes import UNREADABLE, resident_of
+from agent.policy.blocks import bytes_to_return
+from agent.policy.config import Policy
+from agent.policy.ledger import Ledger
+from agent.policy.level import shortfall_bytes
+from agent.policy.snapshot import HOST, Limit, LimitKind, Memory, Snapshot
+from agent.policy.usage import all_limits, freed_bytes
+from agent.policy.workload import Rest, Role, Size, Workload
+
+WOKEN_SHARE = 0.25  # a server that has taken back this much of what it gave up is awake
+
+
+def may_be_paused(tree: Tree) -> bool:
+    exact = tree.root.match.exact if tree.root.match and tree.workload.role == Role.WHOLE else ()
+    return any(entry.pause for entry in exact)
+
+
+class Rests:
+    def __init__(
+        self, undos: Undos, ledger: Ledger, policy: Policy, cgroup_root: str, on_change: Callable[[], None]
+    ) -> None:
+        self.undos = undos
+        self.cgroup_root = cgroup_root
+        self.on_change = on_change
+        self.policy = policy
+        self.ledger = ledger  # the backend keeps it up to date
+        self.snapshot: Snapshot | None = None  # the latest
+        self._sleepers: dict[str, tuple[Sleeper, str]] = {}  # by the workload's key, with why it is never asked
+        self._notes: list[str] = []
+        self._states: dict[str, Rest] = {}
+        self._least_bytes: dict[str, int] = {}  # that each has kept, if this agent has seen it rest
+
+    def recognise(self, trees: Sequence[Tree]) -> None:
+        """At each scan, since this reads files that the loop should not wait for."""
+        sleepers, notes = {}, []
+        for tree in (tree for tree in trees if tree.workload.role == Role.WHOLE and not tree.workload.orphaned):
+            if sleeper := next((each for each in self.undos.waking.sleepers if each.recognises(tree)), None):
+                other = (entry := entry_that_sleeps(tree)) and who_shares_entry(entry, tree, trees)
+                why_not = f"its sleepCommand may reach {other} too; give each an entry" if other else ""
+                sleepers[tree.workload.key] = sleeper, why_not
+                notes += [f"{tree.workload.title} would not be put to sleep: {why_not}"] if why_not else []
+            if may_be_paused(tree) and not self.state_of(tree.workload.key):
+                why_not = why_no_pause(_with_own_size(tree), Limit(HOST, 0, 0), self.cgroup_root)
+                notes += [f"{tree.workload.title} would be stopped, not paused: {why_not}"] if why_not else []
+        self._sleepers, self._notes = sleepers, notes
+
+    def sleeper_of(self, key: str) -> tuple[Sleeper, str] | None:
+        """With why it cannot be asked, whatever is short."""
+        return self._sleepers.get(key)
+
+    def state_of(self, key: str) -> Rest | None:
+        return self._states.get(key)
+
+    def wakes_of(self, key: str) -> list[StoredWake]:
+        return [wake for wake in self.undos.wakes if wake.key == key]
+
+    def annotate(self, snapshot: Snapshot) -> Snapshot:
+        """From the same sizes that the rules will see, or a server that has just been woken would seem asleep."""
+        self.snapshot = snapshot
+        latest = {wake.key: wake for wake in self.undos.wakes}
+        for key in self._states.copy().keys() - latest.keys():
+            self._leave(key)
+        for wake in latest.values():
+            self._review(wake)
+        if not (latest or self._sleepers):
+            return snapshot
+        workloads = tuple(self._marked(workload, snapshot.memory) for workload in snapshot.workloads)
+        return replace(snapshot, inventory=replace(snapshot.inventory, workloads=workloads))
+
+    def notes(self) -> Iterator[str]:
+        yield from self._notes
+        for wake in filter(self.undos.has_failed, self.undos.wakes):
+            by_hand = self.undos.waking.by_hand(wake) or "the log says why"
+            yield f"{wake.workload} is still {wake.rest}, and the agent cannot wake it; {by_hand}"
+
+    def kept_bytes(self, key: str, limit_name: str) -> int | None:
+        """At the latest step. None if that cannot tell."""
+        workload, memory = self._seen(key), self.snapshot.memory if self.snapshot else Memory()
+        is_unknown = limit_name.startswith(LimitKind.GPU) and all(
+            each.name != limit_name for each in all_limits(memory)
+        )
+        return freed_bytes(workload, limit_name) if workload and workload.size and not is_unknown else None
+
+    def enter(self, wake: StoredWake, kept_bytes: int) -> None:
+        """Its remedy has worked."""
+        self._states[wake.key], self._least_bytes[wake.key] = wake.rest, kept_bytes
+
+    def wake_those_that_fit(self) -> None:
+        """For an agent that exits: the most important first, for as long as no limit turns Critical."""
+        if not (self.snapshot and self.snapshot.memory.limits):
+            return
+        victims = {wake.key: wake.block.victim for wake in reversed(self.undos.wakes) if wake.block}
+        taken = Counter[Limit]()
+        for victim in sorted(victims.values(), key=lambda victim: victim.importance, reverse=True):
+            limits = all_limits(self.snapshot.memory)
+            needs = +Counter({limit: bytes_to_return(victim, limit.name, self.snapshot) for limit in limits})
+            is_known = all(self.kept_bytes(victim.key, wake.limit) is not None for wake in self.wakes_of(victim.key))
+            if is_known and all(taken[limit] + needs[limit] <= -shortfall_bytes(limit, self.policy) for limit in needs):
+                taken += needs
+                self.undos.hasten(self.wakes_of(victim.key))
+
+    def _review(self, wake: StoredWake) -> None:
+        key, workload = wake.key, self._seen(wake.key)
+        if workload.orphaned if workload else not process_of(key):
+            self.undos.hasten(self.wakes_of(key))
+            return
+        # A rest that an earlier agent did not see through is taken up as any interrupted stop is.
+        if any(attempt.in_flight and attempt.victim.key == key for attempt in self.ledger.attempts):
+            return
+        kept_bytes, least_bytes = self.kept_bytes(key, wake.limit), self._least_bytes.get(key)
+        if kept_bytes is None:
+            self._states.setdefault(key, wake.rest)
+        elif _is_at_rest(wake, kept_bytes, least_bytes):
+            self.enter(wake, kept_bytes if least_bytes is None else min(least_bytes, kept_bytes))
+        elif least_bytes is not None:
+            self._states[key] = Rest.DISTURBED
+        else:  # the remedy failed or was left half done, and no attempt is left to finish it
+            self._leave(key)
+            self.undos.hasten(self.wakes_of(key))
+
+    def _marked(self, workload: Workload, memory: Memory) -> Workload:
+        if workload.terminating:
+            return workload
+        sleeper, never = self._sleepers.get(workload.key, (None, ""))
+        if sleeper and not never:
+            names = (limit.name for limit in all_limits(memory))
+            relieved = (name for name in names if not sleeper.why_not(workload, name, memory, self.policy))
+            workload = replace(workload, sleeps_for=tuple(relieved))
+        return replace(workload, rest=self._states[workload.key]) if workload.key in self._states else workload
+
+    def _leave(self, key: str) -> None:
+        self._states.pop(key, None)
+        self._least_bytes.pop(key, None)
+
+    def _seen(self, key: str) -> Workload | None:
+        return next((each for each in (self.snapshot.workloads if self.snapshot else ()) if each.key == key), None)
+
+
+def _with_own_size(tree: Tree) -> Tree:
+    """`doctor` asks before any step has measured it."""
+    own_bytes = 0
+    for pid in tree.pids:
+        with suppress(*UNREADABLE):
+            rss_bytes, shareable_bytes = resident_of(pid)
+            own_bytes += rss_bytes - shareable_bytes
+    return replace(tree, workload=replace(tree.workload, size=Size(own_bytes)))
+
+
+def _is_at_rest(wake: StoredWake, kept_bytes: int, least_bytes: int | None) -> bool:
+    if least_bytes is None and kept_bytes > wake.held_bytes / 2:
+        return False
+    if wake.rest == Rest.PAUSED:
+        return is_frozen(wake.handle) if wake.waker == FREEZER.name else is_stopped(int(wake.key.partition("@")[0]))
+    return least_bytes is None or kept_bytes - least_bytes <= WOKEN_SHARE * (wake.held_bytes - least_bytes)
