@@ -43,6 +43,13 @@ def service(name, **spec):
     return {"apiVersion": SERVICES_VERSION, "kind": "InferenceService", "metadata": {"name": name}, "spec": spec}
 
 
+def test_a_batch_vllm_is_in_line_unless_a_list_of_runtimes_leaves_it_out():
+    documents = [service("vllm", runtime="vllm", priority="batch"), service("llama")]
+    documents += [pod(name, guaranteed("1Gi"), labels=served_by(name)) for name in ("vllm", "llama")]
+    assert order(judged(*documents), "watchdog") == ["vllm", "llama"]
+    assert order(judged(*documents, flags=("--evictable-runtimes", "llamacpp")), "watchdog") == ["llama"]
+
+
 def test_every_kind_with_a_pod_template_is_read():
     template = {"spec": {"containers": [guaranteed("1Gi")]}}
     kinds = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "Rollout")

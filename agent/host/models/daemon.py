@@ -50,7 +50,8 @@ class Daemon:
         has_new_child = bool({child.key for child in models} - {child.key for child in self._children})
         self._children = models
         is_complete = not self.failure and all(model_id in self._names for model_id in self._model_ids())
-        pause = ASK_IDLE_SECONDS if not models else ASK_AGAIN_SECONDS if is_complete else RETRY_SECONDS
+        is_settled = is_complete and not self.server.has_suspects
+        pause = ASK_IDLE_SECONDS if not models else ASK_AGAIN_SECONDS if is_settled else RETRY_SECONDS
         if has_new_child:
             # A model that is blocked must be known for what it is at once, or another might be taken for it.
             self.refresh(0 if is_complete or self.failure else PATIENCE_SECONDS)

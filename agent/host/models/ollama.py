@@ -56,7 +56,7 @@ class Ollama(ModelServer):
                     raise
                 continue  # a model that is damaged or remote, and so cannot be loaded here
             names[weights[digest]] = (*names.get(weights[digest], ()), name)
-        self.orphans = self._find_orphans(api, children, loaded)
+        self._find_orphans(api, children, loaded)
         return names
 
     def unload(self, api: LocalApi, name: str) -> None:
@@ -71,14 +71,16 @@ class Ollama(ModelServer):
             time.sleep(CALL_SECONDS)
         time.sleep(CALL_SECONDS)  # for the answer to get there
 
-    def _find_orphans(self, api: LocalApi, children: Sequence[ProcessInfo], loaded: dict[str, str]) -> frozenset[str]:
+    def _find_orphans(self, api: LocalApi, children: Sequence[ProcessInfo], loaded: dict[str, str]) -> None:
         """A runner that is still loading is not listed either. So it must have loaded, and stay unlisted after that."""
         unlisted = self._unlisted(children, loaded)
         new = {child.key for child in unlisted if child.key not in self.orphans and _has_loaded(child)}
         if new:
             time.sleep(LISTING_SECONDS)
             unlisted = self._unlisted(children, _loaded(api))
-        return frozenset(child.key for child in unlisted) & (self.orphans | new)
+        keys = frozenset(child.key for child in unlisted)
+        self.orphans = keys & (self.orphans | new)
+        self.has_suspects = keys != self.orphans
 
     def _unlisted(self, children: Sequence[ProcessInfo], loaded: dict[str, str]) -> list[ProcessInfo]:
         """Ollama keeps one runner for a file of weights, which is the last that it started."""

@@ -18,6 +18,7 @@ class ModelServer(Protocol):
     runs_any_program: bool  # as its children, which are then workloads without it too
     how_to_keep: str  # advice, for when it unloads a protected model to load another
     orphans: frozenset[str] = frozenset()  # the keys of the children that it has lost track of; `names` sets this
+    has_suspects: bool = False  # a child may soon prove to be an orphan; `names` sets this too
 
     def __init__(self, argv: Argv) -> None: ...
 

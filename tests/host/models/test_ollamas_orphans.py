@@ -28,11 +28,6 @@ def runner_since_0_30(host, blob, port):
     return [program, "--model", blob, "--port", str(port), "--host", "127.0.0.1", "--no-webui", "--offline"]
 
 
-def await_age(runner):
-    """The agent leaves a new runner alone, and would not look again for half a minute."""
-    until(lambda: time.time() > runner.create_time() + LONGEST_LAUNCH_SECONDS + 1)
-
-
 def orphans(agent):
     return [workload["instance"] for workload in agent.status()["workloads"] if workload["orphaned"]]
 
@@ -44,7 +39,7 @@ def test_a_runner_that_is_not_listed_goes_first_once_it_has_loaded(host, models,
     ollama = start_server(Ollama, stray=runner)
     (stray,) = ollama.children()
     embed = ollama.load("embed")
-    await_age(stray)
+    until(lambda: time.time() > stray.create_time() + LONGEST_LAUNCH_SECONDS + 1, "it to be old enough to be asked")
     loading = start_agent(*host.flags, *EVICTING)
     until(lambda: loading.workloads().get("code:latest"), "the names")
     assert not orphans(loading)
@@ -63,7 +58,6 @@ def test_the_older_of_two_runners_of_a_protected_model_goes_alone(host, models, 
     ollama = start_server(Ollama, stray=runner_since_0_30(host, blob_of(host, models, "chat"), free_port()))
     (stray,) = ollama.children()
     chat = ollama.load("chat")
-    await_age(stray)
     host.kernel.memory(CRITICAL)
     agent = start_agent(*host.flags, *EVICTING)
     until(lambda: is_gone(stray) and agent.logs("evicted"))
