@@ -22,9 +22,10 @@ class Watchdog:
     def __init__(self) -> None:
         self._settings: dict | None = None
 
-    def have_ready_to_evict(self, **settings: object) -> None:
+    def have_ready_to_evict(self, evictions: int = 1, **settings: object) -> None:
         """Keeps the agent that runs, if it has these settings and budget left: one takes long to start here."""
-        if settings != self._settings or self.metric("evictions_total") >= settings.get("maxEvictions", MAX_EVICTIONS):
+        budget = settings.get("maxEvictions", MAX_EVICTIONS)
+        if settings != self._settings or self.metric("evictions_total") + evictions > budget:
             self.uninstall()
             self.install(**settings)
         until("the last test's hold to go", lambda: not self.holds())
@@ -76,9 +77,9 @@ class Watchdog:
     def exec(self, *command: str) -> str:
         return kubectl("exec", HERE, self.pod()["metadata"]["name"], "--", *command)
 
-    def events(self, event: str) -> list[dict]:
+    def events(self, event: str = "") -> list[dict]:
         lines = (json.loads(line) for line in self.log().splitlines() if line.startswith("{"))
-        return [line for line in lines if line["event"] == event]
+        return [line for line in lines if event in ("", line["event"])]
 
     def log(self) -> str:
         return kubectl("logs", HERE, "--selector=app.kubernetes.io/name=llmkube-watchdog", "--tail=-1")

@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -58,6 +59,9 @@ class Workload:
     def delete(self) -> None:
         kubectl("delete", "deployment", self.name, f"--namespace={NAMESPACE}")
 
+    def scale(self, replicas: int) -> None:
+        kubectl("scale", f"deployment/{self.name}", f"--replicas={replicas}", f"--namespace={NAMESPACE}")
+
     def pods(self) -> list[dict]:
         return items("pods", f"--namespace={NAMESPACE}", f"--selector=app={self.name}")
 
@@ -85,6 +89,7 @@ class Workload:
             "name": self.name,
             "image": images.PYTHON,
             "command": ["python3", "-c", HOG.read_text(), str(self.holds_mib), self.name, "8000"],
+            "env": [{"name": "RUN", "value": uuid.uuid4().hex}],  # or the size that an earlier test left would be claimed
             "resources": {"requests": {"memory": f"{self.requests_mib}Mi"}} if self.requests_mib else {},
             "startupProbe": {"tcpSocket": {"port": 8000}, "periodSeconds": 1, "failureThreshold": 180},
         }
