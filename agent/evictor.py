@@ -76,8 +76,9 @@ class Evictor:
         return tuple(self._outcomes.popleft() for _ in range(len(self._outcomes)))
 
     def under_way(self) -> tuple[str, ...]:
-        """The attempts whose ladder has a deadline of its own running."""
-        return tuple(ladder.attempt.id for ladder in self._ladders if ladder.is_under_way)
+        """The attempts that have yet to begin, or whose ladder has a deadline of its own running."""
+        waiting = [attempt.id for attempt, _ in self._waiting.copy()]
+        return (*waiting, *(ladder.attempt.id for ladder in self._ladders if ladder.is_under_way))
 
     def close(self, seconds: float) -> None:
         """Takes no new attempt, and waits that long at most for the answers to those that it has."""

@@ -10,6 +10,7 @@ import structlog
 
 from agent.common.errors import UserError
 from agent.common.jobs import Clock, in_background
+from agent.policy.attempts import REQUESTED_SECONDS
 from agent.policy.ledger import Attempt
 from agent.policy.outcome import Outcome, Result
 
@@ -89,14 +90,16 @@ class Ladder:
         self._taken: list[_Taken] = []
         self.outcome: Outcome | None = None
         self.is_over = False
+        self._watched_seconds = 0.0  # without the time for which the agent was paused
         if attempt.accepted:  # another agent has taken the first remedy
             self.outcome = Outcome(attempt.id, Result.ACCEPTED)
             self._taken.append(_Taken(self._left.popleft(), attempt.waiting_since, math.inf, has_returned=True))
 
     @property
     def is_under_way(self) -> bool:
-        """Whether a remedy is due, or has a deadline that is still to come. Any thread may ask."""
-        return self._is_next_due() or self._clock() < self._taken[-1].deadline < math.inf
+        """Whether a remedy is due, or has a deadline or an answer that is still to come. Any thread may ask."""
+        is_answer_due = not self.outcome and self._watched_seconds < REQUESTED_SECONDS
+        return is_answer_due or self._is_next_due() or self._clock() < self._taken[-1].deadline < math.inf
 
     @property
     def seconds_to_wait(self) -> float:
@@ -118,6 +121,7 @@ class Ladder:
             latest.deadline = max(latest.deadline, latest.remedy.held_until())
         while self._is_next_due():
             self._take_next()
+        self._watched_seconds += self.seconds_to_wait
         self.outcome = self.outcome or self._answer()
         if self.outcome and self.outcome.result not in (Result.ACCEPTED, Result.UNKNOWN):
             self.end()

@@ -89,7 +89,7 @@ class Workload:
             "name": self.name,
             "image": images.PYTHON,
             "command": ["python3", "-c", HOG.read_text(), str(self.holds_mib), self.name, "8000"],
-            "env": [{"name": "RUN", "value": uuid.uuid4().hex}],  # or the size that an earlier test left would be claimed
+            "env": [{"name": "RUN", "value": uuid.uuid4().hex}],  # so that no earlier test's size is claimed
             "resources": {"requests": {"memory": f"{self.requests_mib}Mi"}} if self.requests_mib else {},
             "startupProbe": {"tcpSocket": {"port": 8000}, "periodSeconds": 1, "failureThreshold": 180},
         }
