@@ -324,7 +324,7 @@ class HostBackend:
         # Measuring can take a second beside large models, and a respawn or a claim must not wait for that.
         known = {tree.workload.key for tree in self.trees}
         new = [tree.workload for tree in trees if tree.workload.key not in known]
-        if not (known and any(self._block_of(each) or each.expects_memory or self._awaits_start for each in new)):
+        if not (known and any(self._block_of(workload) or workload.expects_memory for workload in new)):
             # A victim's mapped files must stay known, or they would pass for memory that it has to give back.
             self._sizes.measure_sharing([*trees, *self._stopping_trees()], self._clock())
         self._rests.recognise(trees)
