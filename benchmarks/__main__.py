@@ -17,6 +17,7 @@ PARTS = {
     "cost": "CPU and RSS on a full node, and on ten times that",
     "gpu": "the cost of 8 GPUs, and from a crossing on one to the victim's exit",
     "models": "from a crossing to an unloaded model, and from a respawn's start to its end",
+    "exec": "what `exec` adds to a command",
     "api_load": "requests and bytes, in a small cluster and a large one",
     "capacity": "the `capacity` and `qos` commands",
     "replay": "`replay` of a record of 120 MiB",

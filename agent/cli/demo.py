@@ -6,6 +6,8 @@ import signal
 import sys
 import time
 
+import structlog
+
 from agent.common.errors import UserError
 from agent.common.quantity import MIB, format_bytes
 from agent.demo.stage import MOST_UNITS, Stage, StoryError
@@ -27,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for variable in [name for name in os.environ if name.upper().startswith(ENV_PREFIX)]:
         del os.environ[variable]  # the reader's own settings must not steer an agent that has eviction on
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))  # the story tells the rest
     deadline, wanted = time.monotonic() + SECONDS, FIRST_UNIT_BYTES
     while True:
         try:

@@ -21,7 +21,6 @@ from agent.wiring import Agent
 POLICIES: dict[str, dict[str, object]] = {
     "chat-prod": {"priority": "critical", "evictionProtection": True},
     "embeddings": {"priority": "normal"},
-    "nightly-batch": {"priority": "batch"},
 }
 # In units below the memory available at the start.
 WARNING_DEPTH, CRITICAL_DEPTH = 2, 4
@@ -72,6 +71,39 @@ class Hog:
             self.process.kill()
 
 
+class Job:
+    """nightly-batch, under `exec`. What either says goes to a file, from which the story reads it."""
+
+    def __init__(self, folder: Path, port: int, size_bytes: int) -> None:
+        self._output = folder / "output"
+        options = [f"--port={port}", "--name=nightly-batch", "--priority=batch", "--rerun"]
+        job = [sys.executable, "-SI", str(Path(__file__).with_name("job.py")), "checkpoint", str(size_bytes)]
+        with self._output.open("wb") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "agent", "exec", *options, "--", *job],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=folder,
+                bufsize=0,
+                start_new_session=True,
+            )
+
+    def feed(self, items: range, *, is_last: bool = False) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(" ".join(map(str, items)).encode() + b"\n")
+        if is_last:
+            self.process.stdin.close()
+
+    def lines(self) -> list[str]:
+        return self._output.read_text().split("\n")[:-1]
+
+    def close(self) -> None:
+        with self.process:
+            self.process.kill()
+
+
 class Stage(ExitStack):
     def __init__(self, unit_bytes: int, deadline: float) -> None:
         super().__init__()
@@ -80,7 +112,7 @@ class Stage(ExitStack):
         self._tag = f"--llmkube-demo-{secrets.token_hex(4)}="
         self._memory = FineMemory("/proc")
         self._changes: list[Change] = []
-        self._told = 0
+        self._told = self._told_of_job = 0
 
     def start(self, name: str) -> Hog:
         hog = Hog(self._tag + name)
@@ -88,7 +120,7 @@ class Stage(ExitStack):
         return hog
 
     def open(self) -> Settings:
-        """Starts the outsider and the agent."""
+        """Starts the outsider, the agent and the job."""
         self._outsider = self.start("outsider")
         self._outsider.hold(SLACK_UNITS * self.unit_bytes)
         host = self._memory.read()[0]
@@ -109,6 +141,8 @@ class Stage(ExitStack):
         agent = Agent(settings, [self._hear], host=self._memory)
         self.callback(agent.stop)
         agent.start()
+        self.job = Job(Path(self.enter_context(TemporaryDirectory())), agent.server.port, 2 * self.unit_bytes)
+        self.callback(self.job.close)
         return settings
 
     def play(self, what: str, depth: float, is_it: Callable[[Change], bool]) -> None:
@@ -123,6 +157,18 @@ class Stage(ExitStack):
                     return
             self.steer(depth)
         raise StoryError(f"did not see {what}")
+
+    def await_job(self, words: str, depth: float) -> None:
+        """Tells what the job and `exec` say, until a line has these words."""
+        deadline = min(self._deadline, time.monotonic() + SCENE_SECONDS)
+        while time.monotonic() < deadline:
+            for line in self.job.lines()[self._told_of_job :]:
+                self._told_of_job += 1
+                print(f"   {line.replace('llmkube-watchdog:', 'exec:')}", flush=True)
+                if words in line:
+                    return
+            self.steer(depth)
+        raise StoryError(f"did not hear {words!r} from nightly-batch")
 
     def steer(self, depth: float) -> None:
         """The outsider makes up for whatever the rest of the machine does."""

@@ -17,8 +17,11 @@ def test_the_demo_tells_the_whole_story_whatever_the_readers_settings():
         "Critical",
         "holding fire",
         "evicted nightly-batch",
-        "stopped again",
+        "saved after 600 items",
         "is lifted",
+        "resuming after 600 items",
+        "1000 items done",
+        "finished",
     ):
         assert part in rest, done.stdout
         rest = rest[rest.index(part) :]

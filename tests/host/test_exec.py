@@ -11,8 +11,11 @@ import psutil
 import pytest
 
 from agent.host.entries import Entry
+from agent.host.exec import line
 from agent.host.exec.wrappers import wrapper_of
 from agent.host.matching import classify
+from agent.policy.workload import MAX_NAME_LENGTH, Priority
+from agent.settings import Settings
 from tests.rig.command import COMMAND, command, refusal
 from tests.rig.host import CRITICAL, NORMAL, TRAINER, is_gone
 from tests.rig.terminal import Terminal
@@ -95,6 +98,11 @@ def test_only_root_and_the_agents_user_may_go_above_normal():
     assert [wrapper(uid, *words).priority for uid in (0, os.geteuid(), other)] == ["critical", "critical", "normal"]
     assert wrapper(0, *words, program="/usr/bin/sudo").priority == "normal"
     assert wrapper(other, "--priority=batch", "job").priority == "batch"
+
+
+def test_the_wrappers_own_copies_agree_with_the_agent():
+    assert (tuple(Priority), MAX_NAME_LENGTH) == (line.PRIORITIES, line.MAX_NAME_LENGTH)
+    assert Settings.model_fields["port"].default == line.DEFAULT_PORT
 
 
 def test_a_name_takes_on_nobody_elses_protection_or_block():

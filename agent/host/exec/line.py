@@ -8,11 +8,10 @@ from typing import NamedTuple, NoReturn
 
 from agent.common.errors import UserError
 from agent.common.text import digest
-from agent.declared.words import parse_priority
-from agent.policy.workload import MAX_NAME_LENGTH, Priority
 
 EXEC_PREFIX = "exec:"  # of a group
-DEFAULT_PORT = 9090
+# As in the rules and the settings. To import them from there would nearly double the wrapper's start.
+PRIORITIES, MAX_NAME_LENGTH, DEFAULT_PORT = ("batch", "low", "normal", "high", "critical"), 253, 9090
 # The agent sends the wrapper this before it stops the command. Any process that does not expect it ignores it.
 NOTICE = signal.SIGURG
 # Any user can give a process a command line of megabytes, and argparse is slow on a long one.
@@ -22,7 +21,7 @@ MOST_OPTION_WORDS = 32
 class ExecLine(NamedTuple):
     command: tuple[str, ...]
     name: str  # empty if none is given
-    priority: Priority | None
+    priority: str | None
     pause: bool
     rerun: bool
     port: int | None
@@ -39,7 +38,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--priority", metavar="P", help=f"{', '.join(Priority)} (default: normal)")
+    parser.add_argument(
+        "--priority", type=str.lower, choices=PRIORITIES, metavar="P", help="%(choices)s (default: normal)"
+    )
     parser.add_argument("--name", metavar="N", help="what the agent calls it (default: the program)")
     parser.add_argument("--pause", action="store_true", help="pause it instead of stopping it, where there is swap")
     parser.add_argument("--rerun", action="store_true", help="after an eviction, run it again when there is room")
@@ -65,12 +66,8 @@ def from_options(args: argparse.Namespace) -> ExecLine:
         raise UserError(f"--name takes 1 to {MAX_NAME_LENGTH} printable characters")
     if args.port is not None and not 0 < args.port <= 65535:
         raise UserError("--port must be between 1 and 65535")
-    try:
-        priority = None if args.priority is None else parse_priority(args.priority)
-    except UserError as error:
-        raise UserError(f"--priority: {error}") from None
-    return ExecLine(command, name, priority, args.pause, args.rerun, args.port)
+    return ExecLine(command, name, args.priority, args.pause, args.rerun, args.port)
 
 
-def is_allowed(priority: Priority | None, uid: int, agent_uid: int) -> bool:
-    return not priority or priority.rank <= Priority.NORMAL.rank or uid in (0, agent_uid)
+def is_allowed(priority: str | None, uid: int, agent_uid: int) -> bool:
+    return priority not in ("high", "critical") or uid in (0, agent_uid)

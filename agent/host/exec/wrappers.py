@@ -55,9 +55,8 @@ def wrapper_of(process: psutil.Process, argv: Argv, port: int, discover: bool) -
     uid = process.uids().real
     may_have_priority = is_allowed(line.priority, uid, os.geteuid()) and _runs_python(process)
     name = line.name or printable(command(line.command)[0])[:MAX_NAME_LENGTH] or "exec"
-    return Wrapper(
-        name, line.group(uid), line.priority if may_have_priority else Priority.NORMAL, line.pause, line.command
-    )
+    priority = Priority(line.priority if may_have_priority else "normal") if line.priority else None
+    return Wrapper(name, line.group(uid), priority, line.pause, line.command)
 
 
 def _runs_python(process: psutil.Process) -> bool:
