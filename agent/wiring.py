@@ -30,6 +30,7 @@ from agent.node.host_memory import HostMemory
 from agent.node.idleness import Idleness
 from agent.node.learned_sizes import LearnedSizes
 from agent.node.numa.watch import NumaWatch
+from agent.node.outsiders import Outsiders
 from agent.node.paging import Paging
 from agent.node.pod_sizes import PodSizes
 from agent.node.processes import use_proc_root
@@ -116,6 +117,8 @@ class Agent:
             clock=self._clock,
         )
         self._jobs += numa.jobs
+        outsiders = Outsiders(cgroups, self.processes, self._policy, self._nudge, self._clock)
+        self._reporters.append(lambda step, _: outsiders.take_note(step))
         self._sampler = Sampler(
             host,
             settings.proc_root,
@@ -125,6 +128,7 @@ class Agent:
             Idleness(settings.idle_after, cgroups, self._gpus),
             sizer,
             OpenClaims(self._learned),
+            outsiders,
             self._backstop.killed_among,
             self._policy,
             self._clock,

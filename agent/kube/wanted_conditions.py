@@ -11,6 +11,7 @@ from agent.policy.decide import Step
 from agent.policy.ledger import Block
 from agent.policy.level import Level
 from agent.report.explain import explain_gpu, explain_level, explain_wait
+from agent.report.unmanaged import explain_outsiders
 
 TYPE = "MemoryPressure"
 REASONS_BEST_FIRST = ("Normal", "NoReading", "Warning", "Critical", "Evicted")
@@ -37,6 +38,8 @@ def of_node(node: str, step: Step, policy: Policy) -> Condition:
     message = f"Node {node}: {explain_level(pressure, step.snapshot, policy)}"
     if not pressure.known:
         return Condition("Unknown", "NoReading", message)
+    if pressure.level > Level.NORMAL:
+        message = "; ".join([message, *explain_outsiders(step.snapshot, policy)])
     return Condition(str(pressure.level > Level.NORMAL), pressure.level.title, message)
 
 

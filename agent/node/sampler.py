@@ -17,6 +17,7 @@ from agent.node.gpu.gpus import Gpus
 from agent.node.host_memory import HostMemory, is_lxc_guest
 from agent.node.idleness import Idleness
 from agent.node.numa.watch import NumaWatch
+from agent.node.outsiders import Outsiders
 from agent.node.shared_cgroups import SharedCgroups
 from agent.node.shared_files import largest_shared_files
 from agent.node.stall import read_stall
@@ -52,6 +53,7 @@ class Sampler:
         idleness: Idleness,
         sizer: Sizer,
         claims: OpenClaims,
+        outsiders: Outsiders,
         killed_among: Callable[[Iterable[Workload]], tuple[Workload, ...]],
         policy: Policy,
         clock: Clock,
@@ -71,6 +73,7 @@ class Sampler:
         self._numa = numa
         self._idleness = idleness
         self._sizer = sizer
+        self._outsiders = outsiders
         self._killed_among = killed_among
         self._policy = policy
         self._clock = clock
@@ -103,7 +106,7 @@ class Sampler:
         workloads, blind = self._sizer.measure(inventory.workloads)
         coming = {claim.claimant.key: claim for claim in inventory.claims}
         workloads += tuple(self._sizer.measure_coming(claim.claimant) for claim in inventory.claims)
-        unmanaged = self._unmanaged.largest(inventory.unmanaged)
+        unmanaged, outsiders = self._unmanaged.largest(inventory.unmanaged), self._outsiders.named(inventory.unmanaged)
         # A blocked workload still counts as sharing its cgroup, since it is there that it has to fit again.
         self._shared.find((*workloads, *(block.victim for block in ledger.blocks)))
         workloads = self._numa.place(workloads, (block.victim for block in ledger.blocks))
@@ -130,7 +133,9 @@ class Sampler:
         stalled, killed = self._stalled(workloads, memory), self._killed_among(workloads)
         files = largest_shared_files() if any(debt.is_due for debt in ledger.debts) else ()
         awaits_start = self._claims.awaits_start(workloads, memory, self._policy)
-        return Snapshot(now, memory, inventory, blind, stalled, parked, killed, awaits_start, files)
+        return Snapshot(
+            now, memory, inventory, blind, stalled, parked, killed, awaits_start, files, outsiders=outsiders
+        )
 
     def _with_rate(self, limit: Limit, now: float) -> Limit:
         rate = self._histories[limit.name].rate(now, limit.available_bytes)

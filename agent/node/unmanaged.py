@@ -26,12 +26,13 @@ class UnmanagedSizes:
             self._due = self._clock() + REFRESH_SECONDS
             if any(pod.key not in self._cgroups.pods for pod in pods):
                 self._cgroups.rescan()
-            sized = [replace(pod, resident_bytes=size) for pod in pods if (size := self._resident_bytes(pod))]
+            sized = [replace(pod, resident_bytes=size) for pod in pods if (size := pod_bytes(pod, self._cgroups))]
             self._largest = tuple(sorted(sized, key=lambda pod: -pod.resident_bytes)[:MAX_LISTED])
         return self._largest
 
-    def _resident_bytes(self, pod: UnmanagedPod) -> int:
-        with suppress(ReadError):
-            if (folder := self._cgroups.pods.get(pod.key)) and (usage := self._cgroups.usage(folder)):
-                return sum(usage)
-        return 0
+
+def pod_bytes(pod: UnmanagedPod, cgroups: Cgroups) -> int:
+    with suppress(ReadError):
+        if (folder := cgroups.pods.get(pod.key)) and (usage := cgroups.usage(folder)):
+            return sum(usage)
+    return 0

@@ -108,6 +108,16 @@ class UnmanagedPod:
     resident_bytes: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """An unmanaged pod, or the unmanaged processes of one name, as it was when it was first named."""
+
+    name: str
+    size_bytes: int
+    pid: int = 0  # of the largest of the processes
+    selector: str = ""  # as an `UnmanagedPod`'s
+
+
 class ClaimStage(StrEnum):
     LOADING = "loading"  # the workload runs, or its pod is bound to the node. It may take its memory at any moment
     ASKING = "asking"  # `make-room` waits for an answer
@@ -174,6 +184,7 @@ class Snapshot:
     killed: tuple[Workload, ...] = ()  # lately, by the kernel as the backstop told it to; as they were before
     awaits_start: bool = False  # a workload whose size is learned would lack room if it started now
     shared_files: tuple[SharedFile, ...] = ()  # the largest, while a victim's memory is awaited; only reported
+    outsiders: tuple[Holder, ...] = ()  # the largest, once the guard has held fire; only reported
 
     @property
     def workloads(self) -> tuple[Workload, ...]:

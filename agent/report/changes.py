@@ -25,6 +25,7 @@ from agent.report.explain import (
     with_instance,
 )
 from agent.report.health import absent_victims, notes, problems
+from agent.report.unmanaged import explain_outsiders
 
 
 class Kind(StrEnum):
@@ -42,6 +43,7 @@ class Kind(StrEnum):
     JOB_FAILED = "job_failed"
     NOT_BACK = "victim_not_back"
     DROPPED = "model_dropped"
+    OUTSIDERS = "outsiders_named"
     PROBLEM = "problem"
     NOTE = "note"
     RESOLVED = "resolved"
@@ -84,6 +86,7 @@ def _concerns(step: Step, policy: Policy) -> dict[str, Change]:
     concerns += [Change(Kind.NOTE, text) for text in notes(*facts)]
     concerns += [Change(Kind.NOT_BACK, text, victim) for text, victim in absent_victims(*facts).items()]
     concerns += [Change(Kind.DROPPED, drop.note, drop.model) for drop in step.snapshot.inventory.drops]
+    concerns += [Change(Kind.OUTSIDERS, text) for text in explain_outsiders(step.snapshot, policy)]
     return {concern.message: concern for concern in concerns}
 
 

@@ -15,6 +15,7 @@ from agent.policy.workload import Workload
 from agent.report.debts import unreturned
 from agent.report.explain import with_instance
 from agent.report.shields import runtime_shields
+from agent.report.unmanaged import explain_outsiders
 
 
 def problems(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
@@ -46,6 +47,7 @@ def notes(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> list[str]:
     found += [drop.note for drop in snapshot.inventory.drops]
     found += runtime_shields(snapshot, ledger, policy)
     found += unreturned(snapshot, ledger, policy)
+    found += explain_outsiders(snapshot, policy)
     for workload in snapshot.workloads:
         if workload.key in snapshot.stalled:
             found.append(f"{with_instance(workload)} stalls at its own memory limit")

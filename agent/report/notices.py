@@ -23,7 +23,7 @@ from agent.report.blocks import why_not_in_force
 from agent.report.changes import Change, Kind
 from agent.report.explain import explain_return, names_of
 
-KINDS = (Kind.LEVEL, Kind.EVICTED, Kind.BLOCKED, Kind.UNHELD, Kind.LIFTED, Kind.NOT_BACK, Kind.DROPPED)
+KINDS = (Kind.LEVEL, Kind.EVICTED, Kind.BLOCKED, Kind.UNHELD, Kind.LIFTED, Kind.NOT_BACK, Kind.OUTSIDERS, Kind.DROPPED)
 TIMEOUT_SECONDS = 10.0
 MAX_WAITING = 100
 

@@ -292,6 +292,8 @@ class Machine:
             "agent.host.supervisors.reach.read_raw": lambda _: b"",
             "agent.host.sizes._ROLLUP": SimpleNamespace(read=self._rollup),
             "agent.host.sizes.resident_of": self._resident,
+            "agent.node.outsiders.resident_of": self._resident,
+            "agent.node.outsiders.cgroup_of": self._cgroup_of,
             **{
                 f"agent.host.{module}.argv_of": self._argv
                 for module in ("births", "inspection", "supervisors.warnings")
