@@ -84,8 +84,8 @@ class Outsiders:
             if found:
                 by_name[found[0]][pid] = found[1]
         for name, sizes in by_name.items():
-            private = sum(size.rss_bytes - size.shareable_bytes for size in sizes.values())
-            shared = max(size.shareable_bytes for size in sizes.values())
+            private = sum(rss - shareable for rss, shareable in sizes.values())
+            shared = max(shareable for _, shareable in sizes.values())
             yield Holder(name, private + shared, pid=max(sizes, key=sizes.__getitem__))
 
     def _unmanaged_pids(self, limit: Limit) -> list[int]:
