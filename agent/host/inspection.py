@@ -123,9 +123,11 @@ class Inspector:
 
     def _with_launch(self, info: ProcessInfo, match: Match, earlier: ProcessInfo | None) -> ProcessInfo:
         launch = (earlier.launch if earlier and earlier.key == info.key else None) or launch_of(info.origin)
+        # A server takes about as much for its model whatever its other arguments are.
+        command = (match.workload.runtime and match.workload.model_digest) or lasting_digest(info.argv)
         workload = replace(
             match.workload,
-            command_digest="" if launch.is_supervised else lasting_digest(info.argv),
+            command_digest="" if launch.is_supervised else command,
             typed_at=launch.typed_after_boot and self._time_of(launch.typed_after_boot),
         )
         info = replace(info, launch=launch, terminal=terminal_of(info.process, info.origin))

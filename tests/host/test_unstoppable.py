@@ -13,13 +13,13 @@ pytestmark = needs_root
 
 def test_a_respawn_that_cannot_be_signalled_is_reported_and_the_next_victim_goes(host, start_agent):
     host.workload("prod", evictionProtection=True)
-    first = host.workload("first", "--mib=32", priority="batch")
+    first = host.workload("first", "--mib=32", "--model=a", priority="batch", runtime="llamacpp")
     host.declare("second", priority="batch")
     host.kernel.memory(0.099)
     agent = start_agent(*host.flags, "--eviction-enabled", program=WITHOUT_CAP_KILL)
     assert first.wait(30) == -signal.SIGTERM
 
-    foreign = host.respawn("first", "--mib=32", "--foreign")
+    foreign = host.respawn("first", "--mib=32", "--model=a", "--foreign")
     host.kernel.memory(0.099)
     assert "no permission" in until(lambda: agent.logs("eviction_skipped", reason="api_error"))[0]["message"]
     assert host.start(host.argv("--workload=second;")).wait(30) == -signal.SIGTERM
