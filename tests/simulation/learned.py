@@ -33,7 +33,8 @@ class Learned:
         ended = {self._watched.pop(key) for key in self._watched.keys() - running}
         live = {*self._watched.values(), *(identify(each) for each in young if each.key in running)}
         for app in {app for app, _ in ended}:
-            self._forgotten |= {each for each in self._peaks if each[0] == app} - ended - live
+            self._forgotten |= {each for each in self._peaks if each[0] == app} - ended
+        self._forgotten -= live
         self._watched |= {each.key: identify(each) for each in young if each.key in running and each.resident_bytes}
 
         self.claims = {}

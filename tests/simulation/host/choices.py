@@ -5,6 +5,7 @@ from agent.policy.reasons import Trigger
 from agent.policy.snapshot import HOST
 from tests.simulation.host.machine import GPUS, SLICE
 from tests.simulation.invariants import ROUNDING_GIB, Holder, Need, Returns, check_plan, checked_idleness
+from tests.simulation.learned import Learned
 from tests.simulation.promise import CRITICAL_SHARE, WARNING_SHARE, has_evictable_runtime, promise, rank
 
 LAST_RESORT_SHARE = 0.03
@@ -32,7 +33,7 @@ class Choices:
     def __init__(self, time, machine, kernel, stops, policy, note):
         self._time, self._machine, self._kernel, self._stops = time, machine, kernel, stops
         self._policy, self._note = policy, note
-        self.returns = Returns()
+        self.returns, self.learned = Returns(), Learned(note)
         self.paused_at = self.resumed_at = 0.0  # the agent's last pause
         self._exits = []  # when, and which app
         self._before = machine.limits
@@ -48,9 +49,13 @@ class Choices:
             if before.available < CRITICAL_SHARE * before.total:
                 self._short_until[name] = now
         self._before = limits
+        self.learned.on_memory({(run.app.name, run): run.holds(HOST) for run in self._machine.runs})
         self.returns.on_memory(
             {name: (level.total, level.available, self._unowned(name, level)) for name, level in limits.items()}
         )
+
+    def on_step(self, step):
+        self.learned.on_step(step.snapshot, lambda workload: ((run := run_of(self._machine, workload)).app.name, run))
 
     def on_exit(self, run, frees, kept):
         self._exits.append((self._time.now, run.app))
@@ -81,6 +86,9 @@ class Choices:
 
     def check(self, attempt, run, step):
         trigger, name = attempt.trigger, attempt.limit
+        if trigger == Trigger.EXPECTED and self.learned.claims:
+            self._check_beside_learned_claims(attempt, run, step)
+            return
         promise(self._is_called_for(trigger, name, run), f"a victim goes for {trigger} only when that is so")
         promise(run.holds(name) or (name in GPUS and name in run.gpu_gib), "a victim holds memory under that limit")
         takes_any = trigger == Trigger.LAST_RESORT or (trigger == Trigger.KERNEL_KILL and self._policy.last_resort)
@@ -108,6 +116,22 @@ class Choices:
         going = [run for run in machine.runs if run in plan or not run.is_serving or self._stops.is_in_doubt(run)]
         ranks, relief_gib = [rank(run.app) for run in plan], sum(run.holds(HOST) for run in going)
         machine.paging.check(str(starved.tasks[-1].pid), rank(starved.app), ranks, relief_gib)
+
+    def _check_beside_learned_claims(self, attempt, run, step):
+        """Several claims may be open, and the plan must meet at least the one that it is for."""
+        machine, name, claims = self._machine, attempt.limit, step.snapshot.inventory.claims
+        later = [run_of(machine, each) for each in step.snapshot.workloads if each.key in attempt.later_keys]
+        plan = [run, *later]
+        named = [run_of(machine, claim.claimant) for claim in claims if claim.claimant.title == attempt.room_for]
+        claimants = [each for each in named if all(rank(victim.app) < rank(each.app) for victim in plan)]
+        promise(claimants, "only less important workloads go for a claim")
+        if name in GPUS or not self._should_know_all(step, name):
+            return
+        claimed = min((each.app.expected_gib or self.learned.claims[each]) - each.holds(HOST) for each in claimants)
+        going = {*plan, *(each for each in machine.runs if not each.is_serving or self._stops.is_in_doubt(each))}
+        coming = sum(each.frees(name) for each in going) + sum(kept[name] for kept in machine.kept.values())
+        promise(coming + ROUNDING_GIB > self._missing(name, None) + claimed, "nobody goes for a claim left unmet")
+        self._note("checked", "eviction beside a learned size")
 
     def _is_called_for(self, trigger, name, run):
         machine, policy = self._machine, self._policy

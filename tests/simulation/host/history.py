@@ -2,6 +2,7 @@
 
 import shutil
 
+from agent.common.quantity import GIB
 from agent.host.requests import folder_in, request_unblock
 from agent.policy.snapshot import HOST
 from agent.settings import Settings
@@ -35,6 +36,7 @@ class HostHistory(History):
         super().__init__(seed)
         random = self.random
         self.choices["dry_run"] = seed % 50 == 49  # chance might leave a short run without one
+        self.choices["learn_sizes"] = seed % 3 == 2
         self.has_gpus, self.apps = self.cast()
         self.settings = Settings(**self.choices, state_dir=str(folder))
         shutil.rmtree(folder_in(str(folder)), ignore_errors=True)
@@ -88,6 +90,7 @@ class HostHistory(History):
         weights |= {self.exhaust: 0.3 + 5 * self.settings.kernel_backstop}
         weights |= {self.grow_on_gpu: 10, self.break_gpu: 3} if self.has_gpus else {}
         weights |= {self.start_again: 2, self.crash: 1, self.desert: 0.4, self.unblock: 1}
+        weights |= {self.start_anew: 6 * self.settings.learn_sizes}
         weights |= {self.restart: 2, self.pause: 1, self.break_disk: 1.5, self.blind: 1, self.ambush: 4}
         self.play(weights, ACTIONS)
         self.wait_for_a_victim(self.promises.liveness)
@@ -130,7 +133,9 @@ class HostHistory(History):
 
     def _would_fit(self, eviction):
         limits = self.machine.limits
+        claims = self.agent.latest.snapshot.inventory.claims
         claimed = sum(run.app.expected_gib for run in self.machine.runs)
+        claimed += sum(each.claimant.expected_bytes + each.claimant.expected_gpu_bytes for each in claims) / GIB
         if eviction.trigger == "starved":  # the weights, and those that the victim was missing itself
             claimed += self.machine.mapped_gib + eviction.run.app.mapped_gib
         return all(
@@ -217,6 +222,7 @@ class HostHistory(History):
         machine, model = self.machine, max(runs, key=lambda run: rank(run.app))
         if not model.app.expected_gib:
             model.app.mapped_gib, machine.changed_at = max(14, model.app.mapped_gib), self.time.now
+            self.promises.on_new_mapping()
         machine.update()
         job = min(runs, key=lambda run: (run.app.protected, run is model, run.app.in_slice, rank(run.app)))
         left_gib = max(7, machine.mapped_gib - self.random.uniform(1, 6))
@@ -237,6 +243,19 @@ class HostHistory(History):
         for app in idle[:1]:
             self.machine.start(app)
         return [app.name for app in idle[:1]]
+
+    def start_anew(self):
+        """The most important workload exits when it is large, and is back, small, once the least has taken its room."""
+        if len(serving := sorted(self._serving(), key=lambda run: rank(run.app))) < 2:
+            return None
+        least, most = serving[0], serving[-1]
+        self._add(most, self.machine.room_for(most.app) / 2)
+        self.time.run(6)
+        for task in most.tasks:
+            self.machine.end(task)
+        self._add(least, self.machine.room_for(least.app) - 16)
+        self.time.after(1, self.machine.start, most.app)
+        return most.app.name
 
     def crash(self):
         runs = [each.run for each in self.promises.stops.evictions[-1:]] + self._serving()

@@ -54,6 +54,7 @@ class Promises:
 
     def on_start(self, agent):
         self.stops.on_start(agent)
+        self._choices.learned.on_start()
 
     def on_pause(self, seconds):
         self._choices.paused_at = self._time.now
@@ -87,6 +88,10 @@ class Promises:
         self._choices.on_memory()
         self.liveness.look()
 
+    def on_new_mapping(self):
+        """Until the next scan has measured it, a mapped file looks like memory that a workload has taken."""
+        self._choices.returns.forget()
+
     def on_exit(self, run, frees, kept):
         self._choices.on_exit(run, frees, kept)
 
@@ -95,6 +100,7 @@ class Promises:
     def on_step(self, step, changes):
         if not step.state.pressure.known:
             self._blind_at = self._time.now
+        self._choices.on_step(step)
         self.stops.tried |= {run_of(self._machine, attempt.victim) for attempt in step.decision.attempts}
         for attempt in step.decision.attempts:
             if attempt.trigger == "resume":
