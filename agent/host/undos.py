@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import structlog
@@ -37,7 +37,8 @@ class Undos:
         earlier = self.file.load(decode_starts, "start or wake what it lists by hand") or []
         self._owed = {undo.id: undo for undo in earlier}
         self._ledger: Ledger | None = None  # until the first step tells
-        self._hastened: set[str] = set()  # by the undo's id, like the next three
+        self._hastened: set[str] = set()  # by the undo's id, like the next four
+        self._postponed: set[str] = set()
         self._acting = Counter[str]()
         self._failures = Counter[str]()
         self._deputies: dict[str, Deputy] = {}
@@ -49,8 +50,11 @@ class Undos:
         """In the order in which they came to be owed. Any thread may ask."""
         return [undo for undo in self._owed.copy().values() if isinstance(undo, StoredWake)]
 
-    def has_failed(self, undo: Undo) -> bool:
-        return undo.id in self._failures
+    def why_late(self, wake: StoredWake) -> str:
+        """Empty unless its block has lifted, and it is still owed."""
+        if wake.id in self._postponed and not self._is_blocked(wake):
+            return "there is no room to wake it"
+        return "the agent cannot wake it" if wake.id in self._failures else ""
 
     def with_their_blocks(self, ledger: Ledger, now: float) -> Ledger:
         """An earlier agent's ledger, with a block for each undo that it left owed, so that the undo waits for room.
@@ -105,11 +109,17 @@ class Undos:
             self._hastened |= new
             self.job.wake()
 
+    def postpone(self, undos: Iterable[Undo]) -> None:
+        """These, and no others, wait though their blocks have lifted."""
+        before, self._postponed = self._postponed, {undo.id for undo in undos}
+        if before - self._postponed:
+            self.job.wake()
+
     def note_blocks(self, step: Step) -> None:
         """It must see a step before the evictor does, or a block would seem to have ended before it began."""
         self._starting.running = {workload.group for workload in step.snapshot.workloads if not workload.terminating}
         before, self._ledger = self._ledger, step.state.ledger
-        if not before or _ids(before) != _ids(self._ledger):
+        if not before or _ids(before) != _ids(self._ledger) or self._lacking_a_deputy():
             self.job.wake()
 
     def settle_at_exit(self, seconds: float) -> None:
@@ -126,13 +136,24 @@ class Undos:
     def _is_due(self, undo: Undo) -> bool:
         if self._acting[undo.id] or self._owed.get(undo.id) is not undo:
             return False
-        if undo.id in self._hastened or not self._ledger:
-            return undo.id in self._hastened
+        return undo.id in self._hastened or not (undo.id in self._postponed or self._is_blocked(undo))
+
+    def _is_blocked(self, undo: Undo) -> bool:
+        if not self._ledger:
+            return True
         # A workload that rests can be evicted again, and then has two blocks.
         victims = {case.victim.key for case in (*self._ledger.blocks, *self._ledger.attempts)}
-        return not (self._ledger.block(undo.block_id) or (isinstance(undo, StoredWake) and undo.key in victims))
+        return bool(self._ledger.block(undo.block_id)) or (isinstance(undo, StoredWake) and undo.key in victims)
+
+    def _lacking_a_deputy(self) -> list[StoredWake]:
+        """A write that fails can take the earlier content with it."""
+        unsafe = self.wakes if self.file.job.failures else ()
+        return [wake for wake in unsafe if wake.id not in self._deputies and self.waking.command(wake)]
 
     def _undo_those_due(self) -> float:
+        for wake in self._lacking_a_deputy():
+            with suppress(UserError):
+                self._set_deputy(wake.id, Deputy(self.waking.command(wake)))
         for undo in filter(self._is_due, _pauses_first(self._owed.copy())):
             try:
                 if isinstance(undo, StoredWake):

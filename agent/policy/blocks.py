@@ -23,6 +23,7 @@ RELEASE_SECONDS = 300.0
 LEAST_RETURN_SECONDS, AWAITED_SECONDS = 5.0, 3600.0
 # By then a new agent has heard from each GPU's driver, or lists it as unknown. A GPU that is still missing has gone.
 FIRST_ANSWER_SECONDS = 5.0
+WAKING_SECONDS = 60.0  # a workload that is woken has its room kept for this long
 MOST_OUTGROWN = 16  # a launcher may give each run other arguments
 
 
@@ -102,11 +103,13 @@ def review_blocks(
     }
     releases = _lasting_releases(ledger, held, snapshot)
     void = {*undone, *inventory.ended}
-    staying, ended = [], []
+    staying: list[Block] = []
+    ended: list[Block] = []
     for block in ledger.blocks:
         normal_since = _normal_since(block, pressure, snapshot, policy)
         block = replace(block, hold=holds.get(block.id, block.hold), normal_since=normal_since)
-        if block.id not in void and (wait := _waiting_for(block, ledger, pressure, snapshot, policy)):
+        waking = [*(each for each in ledger.releases if now - each.at < WAKING_SECONDS), *ended]
+        if block.id not in void and (wait := _waiting_for(block, waking, ledger, pressure, snapshot, policy)):
             staying.append(replace(block, waiting_for=wait))
         else:
             ended.append(block)
@@ -152,7 +155,14 @@ def _normal_since(block: Block, pressure: Pressure, snapshot: Snapshot, policy: 
     return next(since for since in (block.normal_since, pressure.normal_since, snapshot.at) if since is not None)
 
 
-def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Snapshot, policy: Policy) -> Wait | None:
+def _waiting_for(
+    block: Block,
+    waking: Iterable[Block | Release],
+    ledger: Ledger,
+    pressure: Pressure,
+    snapshot: Snapshot,
+    policy: Policy,
+) -> Wait | None:
     if any(attempt.in_flight and attempt.victim.key == block.victim.key for attempt in ledger.attempts):
         return Wait.VICTIM
     if _is_unknown(block, pressure, snapshot, policy) or snapshot.inventory.stale:
@@ -175,7 +185,12 @@ def _waiting_for(block: Block, ledger: Ledger, pressure: Pressure, snapshot: Sna
     # A claim can evict for a GPU that has no thresholds, and a NUMA node is watched only while someone is bound to it.
     limits += [card for card in all_limits(snapshot.memory) if card.is_gpu and card.name == block.limit]
     limits += limits_of(block.victim, snapshot.memory.unwatched)
-    left = {limit: limit.available_bytes - bytes_to_return(block.victim, limit.name, snapshot) for limit in limits}
+    others = {workload.key for workload in snapshot.workloads} - {block.victim.key}
+    returning = [block.victim, *(each.victim for each in waking if each.victim.key in others)]
+    left = {
+        limit: limit.available_bytes - sum(bytes_to_return(victim, limit.name, snapshot) for victim in returning)
+        for limit in limits
+    }
     # The agent itself wakes a workload, and must not cause a shortage by that.
     if any(available < (critical_bytes(limit, policy) if is_owed_a_wake else 0) for limit, available in left.items()):
         return Wait.ROOM

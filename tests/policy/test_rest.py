@@ -90,3 +90,12 @@ def test_a_server_that_its_runtime_spares_is_only_ever_asked_to_sleep():
 )
 def test_it_is_not_asked_in_vain_nor_against_the_settings(server, settings):
     assert not Node(**settings).step(replace(PROD, protected=True), server).attempts
+
+
+def test_of_two_that_fit_only_one_at_a_time_one_is_woken():
+    second = replace(JOB, key="second", name="second", group="second")
+    node = at_rest(JOB, second)
+    node.step(grown(795), resting(JOB), second)
+    node.step(grown(795), resting(JOB), resting(second), available=245, answer="accepted")
+    node.step(PROD, resting(JOB), resting(second), available=400, after=31)
+    assert [block.victim.key for block in node.ledger.blocks] == ["second"]

@@ -13,8 +13,9 @@ from tests.simulation.cluster.history import ClusterHistory
 from tests.simulation.coverage import never_occurred, summary
 from tests.simulation.host.history import HostHistory
 from tests.simulation.promise import BrokenPromiseError
+from tests.simulation.rest.history import RestHistory
 
-MODES = {"cluster": ClusterHistory, "host": HostHistory}
+MODES = {"cluster": ClusterHistory, "host": HostHistory, "rest": RestHistory}
 BATCH = 25
 
 
@@ -62,7 +63,7 @@ def run_all(modes, seeds, jobs):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
-    parser.add_argument("mode", choices=MODES, nargs="?", help="without one, both run side by side")
+    parser.add_argument("mode", choices=MODES, nargs="?", help="without one, all run side by side")
     parser.add_argument("--histories", type=int, default=10_000, help="in each mode")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many run at a time")

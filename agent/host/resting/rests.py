@@ -1,6 +1,5 @@
 """Which workloads could sleep, which rest, and which someone else has woken."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +16,7 @@ from agent.node.processes import UNREADABLE, resident_of
 from agent.policy.blocks import bytes_to_return
 from agent.policy.config import Policy
 from agent.policy.ledger import Ledger
-from agent.policy.level import shortfall_bytes
+from agent.policy.level import misconfiguration, shortfall_bytes
 from agent.policy.snapshot import HOST, Limit, LimitKind, Memory, Snapshot
 from agent.policy.usage import all_limits, freed_bytes
 from agent.policy.workload import Rest, Role, Size, Workload
@@ -77,6 +76,7 @@ class Rests:
             self._leave(key)
         for wake in latest.values():
             self._review(wake)
+        self.undos.postpone(wake for wake in self.undos.wakes if self._lacks_room(wake))
         if not (latest or self._sleepers):
             return snapshot
         workloads = tuple(self._marked(workload, snapshot.memory) for workload in snapshot.workloads)
@@ -84,9 +84,10 @@ class Rests:
 
     def notes(self) -> Iterator[str]:
         yield from self._notes
-        for wake in filter(self.undos.has_failed, self.undos.wakes):
-            by_hand = self.undos.waking.by_hand(wake) or "the log says why"
-            yield f"{wake.workload} is still {wake.rest}, and the agent cannot wake it; {by_hand}"
+        for wake in self.undos.wakes:
+            if why := self.undos.why_late(wake):
+                by_hand = self.undos.waking.by_hand(wake) or "see the log"
+                yield f"{wake.workload} is still {wake.rest}, since {why}; {by_hand}"
 
     def kept_bytes(self, key: str, limit_name: str) -> int | None:
         """At the latest step. None if that cannot tell."""
@@ -101,22 +102,37 @@ class Rests:
         self._states[wake.key], self._least_bytes[wake.key] = wake.rest, kept_bytes
 
     def wake_those_that_fit(self) -> None:
-        """For an agent that exits: the most important first, for as long as no limit turns Critical."""
-        if not (self.snapshot and self.snapshot.memory.limits):
-            return
+        """For an agent that exits. The most important come first."""
         victims = {wake.key: wake.block.victim for wake in reversed(self.undos.wakes) if wake.block}
-        taken = Counter[Limit]()
+        woken: list[Workload] = []
         for victim in sorted(victims.values(), key=lambda victim: victim.importance, reverse=True):
-            limits = all_limits(self.snapshot.memory)
-            needs = +Counter({limit: bytes_to_return(victim, limit.name, self.snapshot) for limit in limits})
-            is_known = all(self.kept_bytes(victim.key, wake.limit) is not None for wake in self.wakes_of(victim.key))
-            if is_known and all(taken[limit] + needs[limit] <= -shortfall_bytes(limit, self.policy) for limit in needs):
-                taken += needs
+            if self._fits(victim, woken):
+                woken.append(victim)
                 self.undos.hasten(self.wakes_of(victim.key))
+
+    def _lacks_room(self, wake: StoredWake) -> bool:
+        """The room for which its block lifted may have gone, while the wake failed or waited for another."""
+        return bool(wake.block and self._states.get(wake.key) == wake.rest and not self._fits(wake.block.victim))
+
+    def _fits(self, victim: Workload, beside: Sequence[Workload] = ()) -> bool:
+        """Whether it is known that its return makes no limit Critical."""
+        snapshot = self.snapshot
+        is_known = all(self.kept_bytes(victim.key, wake.limit) is not None for wake in self.wakes_of(victim.key))
+        if not (snapshot and snapshot.memory.limits and is_known):
+            return False
+        for limit in all_limits(snapshot.memory):
+            own_bytes, *others_bytes = (bytes_to_return(each, limit.name, snapshot) for each in (victim, *beside))
+            spare_bytes = (
+                limit.available_bytes if misconfiguration(limit, self.policy) else -shortfall_bytes(limit, self.policy)
+            )
+            if own_bytes and own_bytes + sum(others_bytes) > spare_bytes:
+                return False
+        return True
 
     def _review(self, wake: StoredWake) -> None:
         key, workload = wake.key, self._seen(wake.key)
-        if workload.orphaned if workload else not process_of(key):
+        has_died = workload.orphaned if workload else not process_of(key)
+        if has_died or (self.snapshot and wake.block_id in self.snapshot.inventory.ended and key in self._states):
             self.undos.hasten(self.wakes_of(key))
             return
         # A rest that an earlier agent did not see through is taken up as any interrupted stop is.
