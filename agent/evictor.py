@@ -10,6 +10,7 @@ import structlog
 from agent.backend import Backend
 from agent.common.jobs import WHEN_WOKEN, Clock, Job
 from agent.ladder import POLL_SECONDS, Ladder, Remedy
+from agent.policy.aftermath import RemedyTaken
 from agent.policy.attempts import REQUESTED_SECONDS
 from agent.policy.backstop import cannot_wait_for_the_kubelet
 from agent.policy.config import Mode, Policy
@@ -55,6 +56,7 @@ class Evictor:
         self._known: set[str] = set()  # the attempts that it has been given
         self._waiting: deque[tuple[Attempt, Block | None]] = deque()
         self._ladders: tuple[Ladder, ...] = ()
+        self._ended: tuple[Ladder, ...] = ()  # until the rules have ended their attempts too
         self._outcomes: deque[Outcome] = deque()
         self._is_closed = False
         self.job = Job("evictor", self._work, stuck_after_seconds=REQUESTED_SECONDS)
@@ -80,6 +82,10 @@ class Evictor:
         waiting = [attempt.id for attempt, _ in self._waiting.copy()]
         return (*waiting, *(ladder.attempt.id for ladder in self._ladders if ladder.is_under_way))
 
+    def remedies(self) -> tuple[RemedyTaken, ...]:
+        ladders = dict.fromkeys((*self._ladders, *self._ended))
+        return tuple(ladder.progress for ladder in ladders if self._ledger.attempt(ladder.attempt.id))
+
     def close(self, seconds: float) -> None:
         """Takes no new attempt, and waits that long at most for the answers to those that it has."""
         self._is_closed = True
@@ -104,6 +110,8 @@ class Evictor:
             while self._waiting:
                 self._begin(*self._waiting.popleft())
             time.sleep(GIVE_WAY_SECONDS)
+        ended = (*self._ended, *(ladder for ladder in self._ladders if ladder.is_over))
+        self._ended = tuple(ladder for ladder in ended if self._ledger.attempt(ladder.attempt.id))
         self._ladders = tuple(ladder for ladder in self._ladders if not ladder.is_over)
         return min((ladder.seconds_to_wait for ladder in self._ladders), default=WHEN_WOKEN)
 

@@ -10,6 +10,7 @@ import structlog
 
 from agent.common.errors import UserError
 from agent.common.jobs import Clock, in_background
+from agent.policy.aftermath import RemedyTaken
 from agent.policy.attempts import REQUESTED_SECONDS
 from agent.policy.ledger import Attempt
 from agent.policy.outcome import Outcome, Result
@@ -100,6 +101,13 @@ class Ladder:
         """Whether a remedy is due, or has a deadline or an answer that is still to come. Any thread may ask."""
         is_answer_due = not self.outcome and self._watched_seconds < REQUESTED_SECONDS
         return is_answer_due or self._is_next_due() or self._clock() < self._taken[-1].deadline < math.inf
+
+    @property
+    def progress(self) -> RemedyTaken:
+        """Any thread may ask."""
+        taken = [(each.remedy.rung, each.failure) for each in self._taken.copy()]
+        rung = next((rung for rung, failure in reversed(taken) if not failure), "")
+        return RemedyTaken(self.attempt.id, rung, tuple(f"{rung}: {failure}" for rung, failure in taken if failure))
 
     @property
     def seconds_to_wait(self) -> float:

@@ -94,7 +94,8 @@ class Watchdog:
         # These come before the snapshot, which must be no older than they are.
         under_way, outcomes = self._evictor.under_way(), self._evictor.outcomes()
         before = self._state
-        snapshot = self._sampler.sample(replace(self._backend.inventory(), under_way=under_way), before.ledger)
+        inventory = replace(self._backend.inventory(), under_way=under_way, remedies=self._evictor.remedies())
+        snapshot = self._sampler.sample(inventory, before.ledger)
         snapshot = self._starvation.mark(self._growth.annotate(self._backend.annotate(snapshot)), before.ledger)
         self._state, decision = decide(before, snapshot, outcomes, self._policy)
         previous, self.latest = self.latest, Step(self._tick, before, snapshot, outcomes, self._state, decision)

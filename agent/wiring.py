@@ -21,6 +21,7 @@ from agent.formats.history import StoredHistory, encode_history
 from agent.formats.record import Header
 from agent.history.keeper import Keeper, Store
 from agent.history.kills import Kills
+from agent.ladder import Rung
 from agent.node.cgroups import Cgroups
 from agent.node.claims import OpenClaims
 from agent.node.gpu.gpus import Gpus
@@ -79,7 +80,7 @@ class Agent:
         self._clock = clock or steady_clock()
         self._identity = {"version": version(), "mode": settings.mode.value, "node": settings.node_name}
         self._watchdog: Watchdog | None = None
-        self._metrics = Metrics(self._policy, self._identity, lambda: not self._unready())
+        self._metrics = Metrics(self._policy, self._identity, lambda: not self._unready(), Rung)
         self.server = self._listen()
         url = settings.notify_url.get_secret_value()
         self._notices = Notices(settings.on_event, url, settings.node_name, self._policy)

@@ -313,6 +313,7 @@ MUTANTS = {
         ("recovery period", "not has_lasted(block.normal_since, snapshot.at, policy)", "False"),
         ("room", "available < (critical_bytes(limit, policy) if is_owed_a_wake else 0) for", "False for"),
         ("a wake causes no shortage", "critical_bytes(limit, policy) if is_owed_a_wake else 0", "0"),
+        ("two wakes share the room", " if victim.key in others", " if False"),
         ("woken by someone else", "return workload.rest == Rest.DISTURBED", "return False"),
         ("headroom", "if block.repeat and", "if False and"),
         ("a GPU that is not listed", "if is_unlisted and", "if False and"),

@@ -44,6 +44,9 @@ class Incident:
     held_bytes: int = 0
     room_for: str = ""  # the workload whose claim was the trigger
     growing: Grower | None = None
+    remedy: str = ""
+    passed_over: list[str] = field(default_factory=list)
+    returned_bytes: int | None = None
     reasons: list[str] = field(default_factory=list)  # for holding fire, in the order in which they came
     ended_at: float | None = None  # when the block lifted, or nothing called for an eviction any more
     back_at: float | None = None  # when the victim ran on this node again

@@ -12,6 +12,7 @@ from agent.policy.snapshot import HOST
 from agent.policy.usage import grower, held_bytes
 from agent.policy.workload import Workload
 from agent.report.changes import Change, Kind
+from agent.report.remedies import RESTS, result_of
 
 MAX_INCIDENTS, MAX_KILLS = 100, 10
 # A kill this soon after an incident has ended still belongs to it.
@@ -48,6 +49,8 @@ class Journal:
         for eviction in step.state.ledger.history:
             if eviction.id in evicted:
                 self._incidents[eviction.id] = _evicted(eviction, step)
+            if eviction.remedy and eviction.id in self._incidents:
+                self._incidents[eviction.id] = replace(self._incidents[eviction.id], **result_of(eviction))
         for change in changes:
             if incident := self._incidents.get(change.eviction_id):
                 self._incidents[incident.id] = _changed(incident, change)
@@ -179,6 +182,8 @@ def _growing(workloads: Iterable[Workload], limit: str) -> Grower | None:
 
 
 def _is_return(workload: Workload, incident: Incident) -> bool:
+    if incident.remedy in RESTS and workload.instance == incident.instance:
+        return not (workload.rest or workload.terminating)
     # A pod's start is given in whole seconds.
     is_newer = workload.started_at > incident.at - 1 and not workload.terminating
     return is_newer and bool(incident.group) and workload.group == incident.group

@@ -20,6 +20,15 @@ class Ending(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class RemedyTaken:
+    """How far an attempt's ladder has come."""
+
+    attempt_id: str
+    rung: str
+    passed_over: tuple[str, ...] = ()  # each remedy that was skipped or failed, with the reason
+
+
+@dataclass(frozen=True, slots=True)
 class Aftermath:
     id: str  # the eviction's
     ending: Ending | None = None  # why the backend has ended its block, if it has

@@ -108,7 +108,8 @@ def review_blocks(
     for block in ledger.blocks:
         normal_since = _normal_since(block, pressure, snapshot, policy)
         block = replace(block, hold=holds.get(block.id, block.hold), normal_since=normal_since)
-        waking = [*(each for each in ledger.releases if now - each.at < WAKING_SECONDS), *ended]
+        waking = [each.victim for each in ledger.releases if now - each.at < WAKING_SECONDS]
+        waking += [each.victim for each in ended]
         if block.id not in void and (wait := _waiting_for(block, waking, ledger, pressure, snapshot, policy)):
             staying.append(replace(block, waiting_for=wait))
         else:
@@ -157,7 +158,7 @@ def _normal_since(block: Block, pressure: Pressure, snapshot: Snapshot, policy: 
 
 def _waiting_for(
     block: Block,
-    waking: Iterable[Block | Release],
+    waking: Iterable[Workload],
     ledger: Ledger,
     pressure: Pressure,
     snapshot: Snapshot,
@@ -186,7 +187,7 @@ def _waiting_for(
     limits += [card for card in all_limits(snapshot.memory) if card.is_gpu and card.name == block.limit]
     limits += limits_of(block.victim, snapshot.memory.unwatched)
     others = {workload.key for workload in snapshot.workloads} - {block.victim.key}
-    returning = [block.victim, *(each.victim for each in waking if each.victim.key in others)]
+    returning = [block.victim, *(victim for victim in waking if victim.key in others)]
     left = {
         limit: limit.available_bytes - sum(bytes_to_return(victim, limit.name, snapshot) for victim in returning)
         for limit in limits

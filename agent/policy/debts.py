@@ -56,10 +56,16 @@ def review_debts(ledger: Ledger, snapshot: Snapshot) -> Iterator[Debt]:
             yield _while_stopping(debt, limit, snapshot)
         elif any(workload.key == debt.key and not workload.is_resting for workload in snapshot.workloads):
             continue  # its stop was refused or is overdue, so the choice is made without it
-        elif _unowned_bytes(limit, snapshot) - debt.unowned_bytes > debt.owed_bytes / 2:
+        elif stayed_bytes(debt, snapshot) > debt.owed_bytes / 2:
             most = max(debt.most_available_bytes, limit.available_bytes)
             if most - limit.available_bytes <= min(FALL_OF_TOTAL * limit.total_bytes, FALL_OF_AVAILABLE * most):
                 yield replace(debt, due_at=debt.due_at if debt.is_due else snapshot.at, most_available_bytes=most)
+
+
+def stayed_bytes(debt: Debt, snapshot: Snapshot) -> int:
+    """What the victim has let go of, and is still in use."""
+    limits = (limit for limit in all_limits(snapshot.memory) if limit.name == debt.limit)
+    return sum(max(0, _unowned_bytes(limit, snapshot) - debt.unowned_bytes) for limit in limits)
 
 
 def is_late(debt: Debt, now: float) -> bool:

@@ -16,6 +16,7 @@ from agent.policy.outcome import Outcome
 from agent.policy.plan import Plan, best_plan, make_plan, why_nobody
 from agent.policy.ranking import gets_a_block, may_stop
 from agent.policy.reasons import Skip, Trigger
+from agent.policy.results import with_results
 from agent.policy.snapshot import Snapshot
 from agent.policy.triggers import demands
 from agent.policy.upholding import newcomer_without_room, repeat_stops
@@ -83,10 +84,11 @@ def _bring_up_to_date(
     ledger = adopt(ledger, snapshot.inventory.found, snapshot.at)
     progress = advance_attempts(ledger, snapshot, outcomes, policy)
     ledger = replace(ledger, attempts=progress.attempts, refusals=progress.refusals)
-    ledger = replace(ledger, debts=tuple(review_debts(ledger, snapshot)))
+    earlier_debts, ledger = ledger.debts, replace(ledger, debts=tuple(review_debts(ledger, snapshot)))
     blocks, releases = review_blocks(ledger, progress.undone, outcomes, pressure, snapshot, policy)
     ledger = replace(ledger, blocks=blocks, releases=releases)
-    return replace(ledger, history=update_history(ledger, progress.accepted, snapshot, policy))
+    ledger = replace(ledger, history=update_history(ledger, progress.accepted, snapshot, policy))
+    return replace(ledger, history=tuple(with_results(ledger, progress.accepted, earlier_debts, snapshot)))
 
 
 def _plans(ledger: Ledger, snapshot: Snapshot, policy: Policy) -> Iterator[Plan]:

@@ -99,6 +99,10 @@ class Eviction(Case):
     hold: Hold = field(default_factory=Hold)
     adopted: bool = False  # another agent made it, and has reported it
     forgotten: bool = False  # it counts in the budget, and no longer against the workload
+    # `results.py` fills these in.
+    remedy: str = ""
+    passed_over: tuple[str, ...] = ()
+    returned_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 
-from agent.policy.aftermath import Aftermath
+from agent.policy.aftermath import Aftermath, RemedyTaken
 from agent.policy.gpu import Gpu
 from agent.policy.ledger import Ledger
 from agent.policy.workload import Workload
@@ -157,6 +157,7 @@ class Inventory:
     found: Ledger = field(default_factory=Ledger)  # the evictions that this node's holds and pods bear witness to
     aftermaths: tuple[Aftermath, ...] = ()
     drops: tuple[Drop, ...] = ()  # only reported
+    remedies: tuple[RemedyTaken, ...] = ()
     # The rest are ids in the ledger.
     ended: tuple[str, ...] = ()  # its workload was deleted or changed, or a user lifted its block
     unwanted: tuple[str, ...] = ()  # no replacement is waiting

@@ -25,6 +25,7 @@ from agent.report.explain import (
     with_instance,
 )
 from agent.report.health import absent_victims, notes, problems
+from agent.report.remedies import explain_result, result_of
 from agent.report.unmanaged import explain_outsiders
 
 
@@ -32,6 +33,7 @@ class Kind(StrEnum):
     LEVEL = "level_changed"
     EVICTING = "evicting"
     EVICTED = "evicted"
+    DONE = "remedy_done"
     SKIPPED = "eviction_skipped"
     CANCELLED = "eviction_cancelled"
     UNSURE = "eviction_unsure"
@@ -65,6 +67,7 @@ def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
         *_level(previous, step, policy),
         *_answers(step),
         *_evictions(step),
+        *_results(step),
         *_deadlines(step),
         *_failed_jobs(previous, step),
         *_blocks(previous, step, policy),
@@ -103,7 +106,12 @@ def _answers(step: Step) -> Iterator[Change]:
         victim, name = attempt.victim, _named(attempt.victim)
         if outcome.result == Result.ACCEPTED:
             if attempt.trigger == Trigger.RESPAWN:
-                yield Change(Kind.RESPAWN_STOPPED, f"{name} came back while blocked, and is stopped again", victim)
+                what = (
+                    "was woken while blocked, and is taken"
+                    if victim.rest
+                    else "came back while blocked, and is stopped"
+                )
+                yield Change(Kind.RESPAWN_STOPPED, f"{name} {what} again", victim)
         elif outcome.result == Result.UNKNOWN:
             yield Change(Kind.UNSURE, f"the eviction of {name} got no answer: {outcome.detail}", victim)
         elif outcome.result == Result.CANCELLED:
@@ -125,6 +133,14 @@ def _evictions(step: Step) -> Iterator[Change]:
         if growing := grower((victim, *step.snapshot.workloads), eviction.limit or HOST):
             message += f"; {explain_growth(*growing)}"
         yield Change(Kind.EVICTED, message, victim, eviction_id=eviction.id)
+
+
+def _results(step: Step) -> Iterator[Change]:
+    told = {eviction.id for eviction in step.before.ledger.history if eviction.returned_bytes is not None}
+    for eviction in step.state.ledger.history:
+        if eviction.returned_bytes is not None and eviction.id not in told and not eviction.adopted:
+            message = f"{_named(eviction.victim)} was {explain_result(result_of(eviction))}"
+            yield Change(Kind.DONE, message, eviction.victim, eviction_id=eviction.id)
 
 
 def _deadlines(step: Step) -> Iterator[Change]:

@@ -40,7 +40,7 @@ _WAITS = {
     Wait.VICTIM: "the victim to stop",
     Wait.READING: "a fresh reading",
     Wait.NORMAL: "memory to stay Normal for the recovery period",
-    Wait.ROOM: "room: its last size ({size}) is more than all that is available",
+    Wait.ROOM: "room: its last size ({size}) does not fit in what is available",
     Wait.HEADROOM: "headroom: it was evicted twice within an hour, and its last size ({size}) would end Normal",
     Wait.WEIGHTS: "room beside the weights: its last size ({size}) would push them out of memory again",
     Wait.EXPECTED: "a more important workload to take the memory that it expects",

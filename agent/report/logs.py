@@ -19,7 +19,7 @@ from agent.report.changes import Change, Kind
 from agent.report.explain import names_of
 
 MAX_WAITING_LINES = 1000
-_CALM = (Kind.CANCELLED, Kind.LIFTED, Kind.RESOLVED, Kind.BLOCKED)
+_CALM = (Kind.CANCELLED, Kind.LIFTED, Kind.RESOLVED, Kind.BLOCKED, Kind.DONE)
 _ALARMING = (Kind.PROBLEM, Kind.OVERDUE, Kind.UNHELD)
 
 log = structlog.get_logger()

@@ -22,6 +22,7 @@ from agent.policy.workload import Workload
 from agent.report.blocks import why_not_in_force
 from agent.report.changes import Change, Kind
 from agent.report.health import overdue, unstoppable
+from agent.report.remedies import Totals, eviction_of
 
 PREFIX = "llmkube_metal_agent_"
 # A victim's count of evictions stays this long after the last sight of it, for this many victims that have gone.
@@ -34,7 +35,10 @@ class _Victim(NamedTuple):
 
 
 class Metrics(Collector):
-    def __init__(self, policy: Policy, identity: dict[str, str], is_ready: Callable[[], bool]) -> None:
+    def __init__(
+        self, policy: Policy, identity: dict[str, str], is_ready: Callable[[], bool], remedies: Iterable[str]
+    ) -> None:
+        self._totals = Totals(remedies)
         self._policy = policy
         self._identity = identity
         self._is_ready = is_ready
@@ -54,6 +58,11 @@ class Metrics(Collector):
             if skip and self._counted_in_tick.get(skip) != step.tick:
                 self._counted_in_tick[skip] = step.tick
                 self._skips[skip] += 1
+        for change in changes:
+            if change.kind == Kind.DONE and (eviction := eviction_of(change.eviction_id, step)):
+                self._totals.count_result(eviction)
+            elif change.kind == Kind.LIFTED and (eviction := eviction_of(change.eviction_id, step)):
+                self._totals.count_lift(eviction, step.snapshot.at)
         self._count_victims(step, changes)
         self._step = step
 
@@ -101,6 +110,11 @@ class Metrics(Collector):
         for skip, count in self._skips.items():
             skipped.add_metric([skip.value], count)
         yield skipped
+        for name, meaning, totals in self._totals.series():
+            by_remedy = CounterMetricFamily(PREFIX + name, meaning, labels=["remedy"])
+            for remedy, total in totals.items():
+                by_remedy.add_metric([remedy], total)
+            yield by_remedy
         yield _gauges("build_info", "Which agent this is.", list(self._identity), [(self._identity.values(), 1)])
         yield _gauge("ready", "1 while the agent can do its job.", self._is_ready())
         yield _gauge("eviction_enabled", "1 if eviction is on and this is no dry run.", policy.may_act)

@@ -12,6 +12,7 @@ from agent.common.errors import UserError
 from agent.common.http import request
 from agent.common.jobs import WHEN_WOKEN, Job
 from agent.common.programs import feed_program
+from agent.common.quantity import format_seconds
 from agent.common.text import printable
 from agent.common.types import Json
 from agent.policy.config import Policy
@@ -22,8 +23,19 @@ from agent.policy.usage import held_bytes
 from agent.report.blocks import why_not_in_force
 from agent.report.changes import Change, Kind
 from agent.report.explain import explain_return, names_of
+from agent.report.remedies import eviction_of, result_of
 
-KINDS = (Kind.LEVEL, Kind.EVICTED, Kind.BLOCKED, Kind.UNHELD, Kind.LIFTED, Kind.NOT_BACK, Kind.OUTSIDERS, Kind.DROPPED)
+KINDS = (
+    Kind.LEVEL,
+    Kind.EVICTED,
+    Kind.DONE,
+    Kind.BLOCKED,
+    Kind.UNHELD,
+    Kind.LIFTED,
+    Kind.NOT_BACK,
+    Kind.OUTSIDERS,
+    Kind.DROPPED,
+)
 TIMEOUT_SECONDS = 10.0
 MAX_WAITING = 100
 
@@ -77,6 +89,11 @@ def _notice(change: Change, step: Step, node: str, policy: Policy) -> Json:
             block = ledger.block(eviction.id)
             is_in_force = block and not why_not_in_force(block, step.snapshot, policy)
             text += f". {explain_return(block if is_in_force else None, policy)}"
+    if change.kind in (Kind.DONE, Kind.LIFTED) and (done := eviction_of(change.eviction_id, step)):
+        notice |= result_of(done)
+        if change.kind == Kind.LIFTED:
+            notice["away_seconds"] = step.snapshot.at - done.at
+            text += f". It was away for {format_seconds(round(notice['away_seconds']))}."
     return notice | {"text": printable(f"{node}: {text}")}
 
 

@@ -22,6 +22,7 @@ from agent.report.claims import claims_status
 from agent.report.explain import SKIPS, TRIGGERS, explain_growth, explain_level, explain_wait, names_of, with_instance
 from agent.report.health import notes
 from agent.report.peaks import Peak, Peaks
+from agent.report.remedies import eviction_of, result_of
 
 
 def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[str], peaks: Peaks) -> Json:
@@ -59,7 +60,10 @@ def status(step: Step, policy: Policy, identity: dict[str, str], problems: list[
         "workloads": [_workload(*standing, peaks.of(standing.workload), limit_name, step) for standing in standings],
         "unmanaged": [unmanaged_status(pod) for pod in snapshot.inventory.unmanaged],
         "claims": list(claims_status(step, policy)),
-        "blocks": [_block(block, snapshot, policy) for block in step.state.ledger.blocks],
+        "blocks": [
+            _block(block, snapshot, policy) | result_of(eviction_of(block.id, step))
+            for block in step.state.ledger.blocks
+        ],
         "at_critical": _at_critical(step, limit, policy),
     }
 
@@ -113,6 +117,7 @@ def _workload(workload: Workload, spared: Spared | None, peak: Peak, limit_name:
         "pod_priority": workload.pod_priority if workload.namespace else None,
         "ready": workload.ready,
         "idle": workload.is_idle,
+        "rest": workload.rest,
         "orphaned": workload.orphaned,
         "protected": workload.protected,
         "runtime": workload.runtime or None,

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from agent.common.quantity import format_bytes, format_seconds
 from agent.common.types import Json
+from agent.report.remedies import explain_result
 from agent.screens.terminal import grid, plain, title
 
 LEVEL_STYLES = {"Normal": "green", "Warning": "yellow", "Critical": "bold red", "Unknown": "magenta"}
@@ -14,6 +15,7 @@ BAR_WIDTH = 36
 _EVICTION = {"on": "eviction is on", "off": "eviction is off", "dry_run": "dry run"}
 _SPARED = {
     "terminating": "already stopping",
+    "resting": "keeps next to nothing",
     "serves_models": "its models go one by one",
     "unnamed": "its name is unknown",
     "size_unknown": "size unknown",
@@ -140,6 +142,8 @@ def _workloads(status: Json) -> Iterator[RenderableType]:
         verdict = plain(spared) if spared else plain("no: first in line", "red") if is_victim else plain("no")
         if workload["model"] not in (None, workload["name"]):
             shown.append(plain(f", {workload['model']}"))
+        if workload.get("rest"):
+            shown.append(plain(f", {workload['rest']}", "yellow"))
         if workload["orphaned"]:
             shown.append(", orphaned", "yellow")
         if workload.get("idle") is not None:
@@ -194,5 +198,7 @@ def _blocks(status: Json) -> Iterator[RenderableType]:
         room = f"; it made room for {block['room_for']}" if block["room_for"] else ""
         failure = block.get("not_in_force")
         explanation = plain(f"NOT IN FORCE: {failure}", "red") if failure else plain(block["explanation"] + room)
+        if block.get("remedy"):
+            explanation.append(plain(f"\nIt was {explain_result(block)}", "dim"))
         table.add_row(plain(title(block)), format_seconds(round(block["blocked_seconds"])), explanation)
     yield table

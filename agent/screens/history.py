@@ -8,6 +8,7 @@ from agent.common.types import Json
 from agent.policy.aftermath import Ending
 from agent.report.blocks import ENDINGS
 from agent.report.explain import SKIPS, explain_trigger
+from agent.report.remedies import explain_result
 from agent.screens.terminal import console, grid, plain, title
 
 _NO_RETURN = (Ending.DELETED, Ending.JOB_FAILED, Ending.JOB_COMPLETED, Ending.EVICTED_AGAIN)
@@ -51,6 +52,8 @@ def _outcome(incident: Json) -> Iterator[str]:
     if incident["kind"] != "evicted":
         yield f"Over at {_time(ended_at)}" if ended_at else "Not over yet"
         return
+    if incident["remedy"]:
+        yield f"It was {explain_result(incident)}"
     if incident["job_failed"]:
         yield "Its Job failed"
     if incident["not_in_force"]:
@@ -60,7 +63,8 @@ def _outcome(incident: Json) -> Iterator[str]:
     if ending and ended_at:
         yield f"Its block lifted at {_time(ended_at)}: {ENDINGS.get(ending, ending)}"
     if back_at:
-        yield f"{'A later run began' if incident['job_failed'] else 'Back'} at {_time(back_at)}"
+        away = format_seconds(round(back_at - incident["at"]))
+        yield f"{'A later run began' if incident['job_failed'] else 'Back'} at {_time(back_at)}, after {away}"
     elif ended_at and ending not in _NO_RETURN:
         yield f"Free to return since {_time(ended_at)}, and not back{' on this node' * bool(incident['namespace'])}"
 

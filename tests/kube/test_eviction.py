@@ -14,7 +14,7 @@ def test_the_least_important_pod_is_evicted_held_off_and_let_back(node, start_ag
     node.resize(prod, 45)
     until(lambda: agent.metric("evictions_total") == 1)
     assert not node.is_untouched(batch)
-    assert "more than all that is available" in until(
+    assert "does not fit in what is available" in until(
         lambda: "room" in (message := node.await_shown("batch", "Evicted")["message"]) and message
     )
     node.await_shown("prod", "Normal")

@@ -122,7 +122,7 @@ class Promises:
         promise(has_evictable_runtime(app), "what its runtime spares is only asked to sleep")
         promise(number == signal.SIGKILL or not self._machine.is_held(task), "a victim is thawed for its signal")
         if task.run not in self._signalled:
-            self._note("stopped", "after a rest" if task.run in self._has_rested else "victim", app.name)
+            self._note("stopped", "victim", app.name)
         self._signalled.add(task.run)
         self._asked_at.pop(task.run, None)
         self.roused_at.pop(task.run, None)

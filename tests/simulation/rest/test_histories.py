@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -18,8 +19,8 @@ KINDS = {
 def test_every_promise_holds_through_sleeps_pauses_and_faults(tmp_path):
     coverage = coverage_of(RestHistory, range(40), tmp_path)
     assert not never_occurred(RestHistory, coverage)
-    expected = {("rest", how) for how in KINDS} | {("checked", "fit"), ("deputy", "acted"), ("stopped", "after a rest")}
-    expected |= {("log", event) for event in ("remedy_skipped", "victim_woken", "left_at_rest")}
+    expected = {("rest", how) for how in KINDS} | {("checked", "fit"), ("deputy", "acted")}
+    expected |= {("log", event) for event in ("victim_woken", "left_at_rest")}
     assert not expected - coverage.keys()
 
 
@@ -58,6 +59,22 @@ def test_the_job_goes_on_wherever_the_agent_is_killed(tmp_path, how, has_state_d
         killed_at |= here
     undo = {"sleep": "wake", "SIGSTOP": "SIGCONT", "freeze": "thaw"}[how]
     assert killed_at >= {f"{when} {act}" for when in ("before", "after") for act in (how, undo)}
+
+
+class StillShort(Scene):
+    def live(self):
+        self.boot()
+        self.time.run(1)
+        for _ in range(2):
+            self.leave(5)
+            self.time.run(6)
+
+
+@pytest.mark.parametrize("how", KINDS)
+def test_what_rests_is_stopped_when_what_it_keeps_is_needed(tmp_path, how):
+    scene = StillShort(tmp_path, replace(KINDS[how], keeps_share=0.3)).run()
+    assert (scene.coverage["trigger", "critical"], scene.coverage["stopped", "victim"]) == (2, 1)
+    assert [run.app.name for run in scene.machine.runs] == ["prod"]
 
 
 class TwoAsleep(Scene):
