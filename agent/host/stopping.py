@@ -101,7 +101,9 @@ class StoppingTree:
         if not is_shell(parent.origin.name):
             return []
         children = [member for member in self.tree.members if member.origin.parent == parent.process.pid]
-        # A script starts a background command with SIGQUIT ignored.
+        # A script starts a background command with SIGINT and SIGQUIT ignored. If it is one itself, nothing tells.
+        if ignores_signal(parent.process.pid, signal.SIGINT):
+            return children
         return [child for child in children if not ignores_signal(child.process.pid, signal.SIGQUIT)]
 
     def _watch_writing(self) -> None:

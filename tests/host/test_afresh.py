@@ -8,14 +8,11 @@ from tests.rig.waiting import until
 
 
 def test_a_person_is_told_why_and_may_start_again_while_a_supervisor_may_not(host, start_agent):
-    def show():
-        (host.kernel.proc / str(terminal.shell.pid)).symlink_to(f"/proc/{terminal.shell.pid}")
-
     host.workload("prod", evictionProtection=True)
     host.declare("job\x1b[2J", match={"cmdline": "--workload=job;"})
     argv = host.argv("--workload=job;")
     with Terminal() as terminal:
-        show()
+        host.kernel.show(terminal.shell.pid)
         terminal.run(argv)
         agent = start_agent(*host.flags, "--eviction-enabled")
         agent.await_workloads(2)
@@ -30,6 +27,7 @@ def test_a_person_is_told_why_and_may_start_again_while_a_supervisor_may_not(hos
         small = host.respawn("job", "--mib=1")
         agent.await_workloads(3)
         assert host.start(argv).wait(30) == -signal.SIGTERM
+        until(lambda: agent.metric("respawns_stopped_total"))
         agent.await_steps()
         until(lambda: len(agent.status()["workloads"]) == 3)
         assert (small.poll(), agent.metric("respawns_stopped_total")) == (None, 1)

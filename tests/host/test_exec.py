@@ -38,13 +38,13 @@ def no_agent():
         yield f"--port={closed.getsockname()[1]}"
 
 
-def start_exec(host, *words):
-    with (host.folder / "out").open("a") as out, (host.folder / "err").open("a") as err:
-        return host.start([COMMAND, "exec", *words], is_shown=True, stdout=out, stderr=err)
+def start_exec(host, *words, log="err"):
+    with (host.folder / "out").open("a") as out, (host.folder / log).open("a") as err:
+        return host.start(["env", "--default-signal", COMMAND, "exec", *words], is_shown=True, stdout=out, stderr=err)
 
 
-def said(host):
-    return (host.folder / "err").read_text()
+def said(host, log="err"):
+    return (host.folder / log).read_text()
 
 
 def test_a_job_with_workers_saves_is_run_again_and_ends_as_an_undisturbed_run(host, start_agent, tmp_path):
@@ -65,8 +65,8 @@ def test_a_job_with_workers_saves_is_run_again_and_ends_as_an_undisturbed_run(ho
     agent.stop()
     (tmp_path / "finish").touch()
     agent = start_agent(*flags)
-    later = start_exec(host, port, "--", *argv)
-    until(lambda: said(host).count("waiting for memory to stay Normal") >= 2)
+    later = start_exec(host, port, "--", *argv, log="later")
+    until(lambda: "waiting for memory to stay Normal" in said(host, "later"))
     later.terminate()
     assert later.wait(30) == -signal.SIGTERM
 

@@ -87,11 +87,10 @@ def test_a_job_under_a_shell_script_gets_one_signal_and_its_workers_none(host, s
     path = host.folder / "train.sh"
     path.write_text(script.format(job=shlex.join(trainer(host))))
     host.declare("train")
-    shell = host.start(["bash", str(path), "--workload=train;"])
+    shell = host.start(["env", "--default-signal", "bash", str(path), "--workload=train;"])
     until((host.folder / "halfway").exists)
     for pid in (shell.pid, *(child.pid for child in psutil.Process(shell.pid).children())):
-        if not (link := host.kernel.proc / str(pid)).is_symlink():
-            link.symlink_to(f"/proc/{pid}")
+        host.kernel.show(pid)
     host.kernel.memory(CRITICAL)
     start_agent(*flags, "--max-grace-period=1h")
     until(lambda: events(host) == ["started at 0", "saved on 1 signal"], "the checkpoint")
