@@ -41,7 +41,7 @@ ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
 # The longest that a step waits for the scan of a server that has just started, and that the steps then hold fire.
 BIRTH_SCAN_SECONDS, BIRTH_PATIENCE_SECONDS = 0.2, 3.0
 # Between looks for a new process: while a respawn or a claimant is awaited, and for the backstop alone.
-BIRTH_POLL_SECONDS, BACKSTOP_POLL_SECONDS = 0.04, 0.5
+BIRTH_POLL_SECONDS, BACKSTOP_POLL_SECONDS = 0.04, 1.0
 
 
 class HostBackend:
