@@ -57,7 +57,7 @@ def is_respawn(workload: Workload, block: Block) -> bool:
 def is_newcomer(workload: Workload, block: Block) -> bool:
     """Whether a person seems to have started it during the block: with other arguments, or anew at a prompt."""
     command, born_by = workload.command_digest, workload.started_at + START_TIME_RESOLUTION_SECONDS
-    is_afresh = command != block.victim.command_digest or workload.typed_at > block.at
+    is_afresh = block.victim.command_digest not in ("", command) or workload.typed_at > block.at
     has_outgrown = any(command == other and at <= born_by for other, at in block.outgrown)
     return bool(command) and is_afresh and not has_outgrown and _is_later_run(workload, block)
 

@@ -47,6 +47,12 @@ def test_a_newcomer_is_spared_as_any_workload_is(node, facts):
     )
 
 
+def test_arguments_tell_nothing_where_the_victims_are_unknown():
+    node = Node()
+    node.evict(replace(KERNEL, command_digest=""), PROD)
+    assert [trigger for _, trigger in stops(node.step(PROD, node.again(KERNEL), available=150))] == [Trigger.RESPAWN]
+
+
 def test_a_newcomer_does_not_go_for_an_outsiders_memory(node):
     small = replace(node.again(KERNEL, command_digest="second"), size=workload("", 60).size)
     assert stops(node.step(workload("prod", 100, protected=True), small)) == []
