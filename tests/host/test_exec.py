@@ -17,7 +17,7 @@ from agent.host.matching import classify
 from agent.policy.workload import MAX_NAME_LENGTH, Priority
 from agent.settings import Settings
 from tests.rig.command import COMMAND, command, refusal
-from tests.rig.host import CRITICAL, NORMAL, TRAINER, is_gone
+from tests.rig.host import CRITICAL, NORMAL, TRAINER, is_gone, needs_root
 from tests.rig.terminal import Terminal
 from tests.rig.waiting import free_port, until
 
@@ -86,6 +86,16 @@ def test_the_agent_sees_each_command_once_and_only_those_for_its_port(host, star
     until(lambda: len(list(host.kernel.proc.glob("[0-9]*[0-9]"))) == 7)
     expected = [("chat", "high"), ("hog.py", "low")]
     until(lambda: sorted((each["name"], each["priority"]) for each in agent.status()["workloads"]) == expected)
+
+
+@needs_root
+def test_another_users_command_runs_as_normal_and_is_told_so(host, start_agent):
+    agent = start_agent(*host.flags)
+    argv = [COMMAND, "exec", f"--port={agent.port}", "--priority=critical", "--", *host.argv()]
+    with (host.folder / "err").open("w") as err:
+        host.start(["setpriv", "--ruid=65534", *argv], is_shown=True, stderr=err)
+    assert until(agent.workloads)["hog.py"]["priority"] == "normal"
+    assert "it runs as normal" in said(host)
 
 
 def wrapper(uid, *words, program=sys.executable):
