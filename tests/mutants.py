@@ -15,6 +15,7 @@ HISTORIES = f"{HOST}/test_histories.py"
 PACE = "tests/node/test_pace.py"
 NUMA, UNIFIED = "tests/node/test_numa.py", "tests/node/gpu/test_unified_claims.py"
 IDLENESS = "tests/node/test_idleness.py"
+REACH, OUTSIDERS = "tests/host/supervisors/test_reach.py", "tests/node/test_outsiders.py"
 NO_TESTS = 5  # pytest's exit status
 # By module of agent/policy: the rule, its text, the text that breaks it and, if not RULES, the tests to try.
 MUTANTS = {
@@ -275,6 +276,11 @@ MUTANTS = {
     "../node/device_memory": (
         ("device memory's cap", "min(declared, max(0, unexplained_bytes) - for_measured)", "declared"),
     ),
+    "../host/supervisors/systemd": (
+        ("a restart is passed on", "if not _restarts(unit):", "if True:", REACH),
+        ("a stop is passed on and on", "names = _listed(units, _FOLLOW_A_STOP) | ", "names = ", REACH),
+    ),
+    "../node/outsiders": (("a close rival is no news", "> 2 * least_bytes", "> least_bytes", OUTSIDERS),),
     "attempts": (
         ("a rest ends an attempt", " or victim.is_resting", ""),
         ("a request's deadline", "waited >= REQUESTED_SECONDS", "False"),

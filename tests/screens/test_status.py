@@ -24,7 +24,7 @@ def test_the_screen_says_who_goes_who_is_spared_and_what_is_blocked(host, start_
     host.workload("shared", runtime="ollama", priority="high")
     first = host.workload("first", priority="batch")
     host.run("--alias", ODD, program="llama-server")
-    agent = start_agent(*host.flags, "--discover", "--eviction-enabled", "--max-evictions=1")
+    agent = start_agent(*host.flags, "--discover", "--eviction-enabled", "--max-evictions=1", "--no-kernel-backstop")
     agent.await_workloads(4)
 
     screen = command("status", "--url", f"127.0.0.1:{agent.port}/status").stdout
