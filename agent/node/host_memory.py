@@ -21,7 +21,7 @@ _EXPLAINED = (
 _MEMINFO = Table(
     "MemTotal MemAvailable",
     f"{_EXPLAINED} Active(file) Inactive(file) Mapped Shmem Unevictable Hugetlb HugePages_Total Hugepagesize "
-    "SwapTotal SwapFree",
+    "SwapTotal SwapFree Active(anon) Inactive(anon) Writeback",
 )
 _ARCSTATS = Table("size c_min", separator=r" +\d+ +")
 _NO_ARC = {"size": 0, "c_min": 0}
@@ -79,7 +79,8 @@ class HostMemory:
         if total <= 0:
             raise ReadError(f"{self._meminfo} shows no usable memory")
         # ZFS gives its cache back down to c_min, and MemAvailable does not know.
-        available = min(total, (kib["MemAvailable"] + kib["GPUReclaim"]) * KIB + max(0, arc["size"] - arc["c_min"]))
+        droppable = (kib["GPUReclaim"] + _written_to_swap_kib(kib)) * KIB + max(0, arc["size"] - arc["c_min"])
+        available = min(total, kib["MemAvailable"] * KIB + droppable)
         cache = kib["Active(file)"] + kib["Inactive(file)"]
         mapped = mapped_file_bytes(cache=cache, mapped=kib["Mapped"], shared=kib["Shmem"], locked=kib["Unevictable"])
         explained = sum(kib[key] for key in _EXPLAINED.split()) * KIB + arc["size"] + zram
@@ -97,6 +98,13 @@ class HostMemory:
             cache_bytes=max(0, kib["MemAvailable"] - kib["MemFree"]) * KIB,
         )
         return host, unexplained
+
+
+def _written_to_swap_kib(kib: dict[str, int]) -> int:
+    """Pages that are in swap and no longer mapped. A pause leaves them in memory, until the kernel needs that."""
+    unmapped = kib["Active(anon)"] + kib["Inactive(anon)"] - kib["AnonPages"] - kib["Shmem"]
+    # With no free swap, the kernel does not look at those lists.
+    return max(0, min(kib["SwapCached"], unmapped) - kib["Writeback"]) if kib["SwapFree"] else 0
 
 
 def _hugepages_bytes(kib: dict[str, int]) -> int:

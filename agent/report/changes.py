@@ -67,10 +67,10 @@ def changes(previous: Step | None, step: Step, policy: Policy) -> list[Change]:
         *_level(previous, step, policy),
         *_answers(step),
         *_evictions(step),
-        *_results(step),
         *_deadlines(step),
         *_failed_jobs(previous, step),
         *_blocks(previous, step, policy),
+        *_results(step),
         *_decision(previous, step),
     ]
 

@@ -2,9 +2,12 @@
 
 import signal
 
+import pytest
+
 from agent.kube.objects import uid
+from agent.node.host_memory import HostMemory
 from tests.rig.host import CRITICAL
-from tests.rig.kernel import GIB, write
+from tests.rig.kernel import GIB, Kernel, write
 from tests.rig.waiting import until
 
 
@@ -26,3 +29,12 @@ def test_so_does_a_pod(node, start_agent):
     agent = start_agent(*node.flags, "--eviction-enabled")
     assert until(lambda: agent.logs("evicted"))[0]["name"] == "leaking"
     assert node.is_untouched(healthy)
+
+
+@pytest.mark.parametrize(("free_swap", "available"), [(1, 11), (0, 8)])
+def test_pages_that_a_pause_has_written_to_swap_are_available(tmp_path, free_swap, available):
+    kernel = Kernel(tmp_path)
+    # Of the 6 in the swap cache, 2 are mapped again and 1 has yet to reach the disk.
+    lines = {"AnonPages": 50, "Active(anon)": 40, "Inactive(anon)": 14, "SwapCached": 6, "Writeback": 1}
+    kernel.memory(8, SwapTotal=8, SwapFree=free_swap, **lines)
+    assert HostMemory(str(kernel.proc), str(kernel.sys)).read()[0].available_bytes == available * GIB

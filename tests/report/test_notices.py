@@ -49,10 +49,10 @@ def test_both_outlets_get_the_whole_story_and_a_name_stays_text(host, chat, star
     host.kernel.memory(CRITICAL)
     agent.await_skip("floor")
     host.kernel.memory(NORMAL)
-    until(lambda: len(chat.posts) >= 5 and file.read_text().count("\n") >= 5)
-    notices = [body for *_, body in chat.posts][:5]
-    assert notices == [json.loads(line) for line in file.read_text().splitlines()][:5]
-    events = ["level_changed", "evicted", "respawn_blocked", "level_changed", "block_lifted"]
+    until(lambda: len(chat.posts) >= 6 and file.read_text().count("\n") >= 6)
+    notices = [body for *_, body in chat.posts][:6]
+    assert notices == [json.loads(line) for line in file.read_text().splitlines()][:6]
+    events = ["level_changed", "evicted", "respawn_blocked", "remedy_done", "level_changed", "block_lifted"]
     assert [notice["event"] for notice in notices] == events
     evicted = notices[1]
     assert (evicted["name"], evicted["trigger"], evicted["node"]) == (ODD_NAME, "critical", socket.gethostname())
