@@ -18,12 +18,13 @@ class _Server:
     def __init__(self, host, argv, health):
         self.port = free_port()
         self.process = host.start([*argv, "--port", str(self.port)])
-        until(lambda: self.request(health) is not None, "the server to listen", 120)
+        until(lambda: self.request(health) is not None, "the server to listen", 600)
         host.kernel.show(self.process.pid)
 
     def request(self, path, body=None, **headers):
         """None if it fails."""
         data = None if body is None else json.dumps(body).encode()
+        headers["Content-Type"] = "application/json"
         request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", data, headers)
         with suppress(OSError), _direct.open(request, timeout=60) as response:
             return json.load(response)
@@ -32,16 +33,20 @@ class _Server:
 
 class Vllm(_Server):
     KEY = "a-secret-key"
+    STAND_IN = (sys.executable, "-SI", STAND_INS / "vllm", "serve", "qwen")
 
-    def __init__(self, host, dev_mode=1):
-        program = ["env", f"VLLM_SERVER_DEV_MODE={dev_mode}", sys.executable, "-SI", STAND_INS / "vllm"]
-        super().__init__(host, [*program, "serve", "qwen", "--enable-sleep-mode", "--api-key", self.KEY], "/health")
+    def __init__(self, host, program=STAND_IN, dev_mode=1):
+        flags = ["--host=127.0.0.1", "--enable-sleep-mode", "--api-key", self.KEY]
+        super().__init__(host, ["env", f"VLLM_SERVER_DEV_MODE={dev_mode}", *program, *flags], "/version")
 
     def is_sleeping(self):
         return self.request("/is_sleeping")["is_sleeping"]
 
-    def answers(self):
-        return bool(self.request("/v1/completions", {}, Authorization=f"Bearer {self.KEY}"))
+    def answer(self):
+        """None if it gives none."""
+        question = {"prompt": "One, two,", "max_tokens": 16, "temperature": 0}
+        answer = self.request("/v1/completions", question, Authorization=f"Bearer {self.KEY}")
+        return answer and answer["choices"][0]["text"]
 
 
 class ComfyUi(_Server):
