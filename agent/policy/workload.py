@@ -35,8 +35,8 @@ _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 MAX_NAME_LENGTH = 253  # as in Kubernetes. A name is in every metric, log line and record
 # One daemon serves every model on the node, so stopping it stops them all.
 SHARED_DAEMONS = ("ollama", "omlx")
-# These serve one model each, but take minutes to start again.
-EVICTABLE_BY_CONSENT = ("vllm", "sglang", "tgi")
+# These are no shared daemons, but take minutes to start again, or lose a queue of work.
+EVICTABLE_BY_CONSENT = ("vllm", "sglang", "tgi", "comfyui")
 
 
 @dataclass(frozen=True, slots=True)
