@@ -41,10 +41,12 @@ simulate: dev
 mutants: dev
 	$(BIN)/python -m tests.mutants
 
-# make test-servers LLAMA_SWAP=/usr/bin/llama-swap. These are not in conda-forge, so scripts stand in under `make test`.
+# make test-servers LLAMA_SWAP=/usr/bin/llama-swap COMFYUI=/opt/ComfyUI COMFYUI_PYTHON=/opt/ComfyUI/venv/bin/python
+# It tests those that are given. Neither is in conda-forge, so scripts stand in for them under `make test`.
 test-servers: tools
-	@test -x "$(LLAMA_SWAP)" || { echo "give the path of llama-swap as LLAMA_SWAP"; exit 2; }
-	LLAMA_SWAP="$(abspath $(LLAMA_SWAP))" $(BIN)/pytest tests/host/models/test_llama_swap.py -v
+	@test -n "$(LLAMA_SWAP)$(and $(COMFYUI),$(COMFYUI_PYTHON))" || { echo "give LLAMA_SWAP, or COMFYUI and COMFYUI_PYTHON"; exit 2; }
+	LLAMA_SWAP="$(abspath $(LLAMA_SWAP))" COMFYUI="$(abspath $(COMFYUI))" COMFYUI_PYTHON="$(abspath $(COMFYUI_PYTHON))" \
+		$(BIN)/pytest -v $(if $(LLAMA_SWAP),tests/host/models/test_llama_swap.py) $(if $(COMFYUI),tests/host/resting/test_comfyui.py)
 
 # Needs root on Debian: it boots a real node under QEMU.
 test-node: tools

@@ -227,7 +227,7 @@ class Settings(BaseSettings):
     evictable_runtimes: Annotated[tuple[str, ...] | None, NoDecode, BeforeValidator(_runtimes)] = _setting(
         None,
         "the only runtimes that may be evicted, with commas between them. Without it: llama.cpp, each of a daemon's "
-        "models on a host, and vLLM, SGLang or TGI at priority batch or low",
+        "models on a host, and vLLM, SGLang, TGI or ComfyUI at priority batch or low",
     )
     max_evictions: int = _setting(3, "the most evictions in one window", ge=0)
     eviction_window: Seconds = _setting("10m", "the window of the eviction budget", gt=0)
@@ -252,7 +252,9 @@ class Settings(BaseSettings):
     kernel_backstop: FlagOnWithEviction = _setting(
         None, "have the kernel's OOM killer choose as the agent would; in a cluster it is off unless given"
     )
-    discover: Flag = _setting(True, "host mode: find llama.cpp, Ollama, oMLX, SGLang, TGI and vLLM")
+    discover: Flag = _setting(
+        True, "host mode: find ComfyUI, llama.cpp, llama-swap, Ollama, oMLX, SGLang, TGI and vLLM"
+    )
     supervisors: FlagOnWithEviction = _setting(
         None, "host mode: stop a victim through systemd, Docker or Podman, and start it again when its block lifts"
     )
