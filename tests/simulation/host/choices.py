@@ -110,9 +110,8 @@ class Choices:
 
     def _check_for_starved(self, title, plan, step):
         machine = self._machine
-        starved = run_of(
-            machine, next(each for each in step.snapshot.workloads if each.title == title and each.starved_bytes)
-        )
+        namesakes = [each for each in step.snapshot.workloads if each.title == title and each.starved_bytes]
+        starved = max((run_of(machine, each) for each in namesakes), key=lambda run: rank(run.app))
         going = [run for run in machine.runs if run in plan or not run.is_serving or self._stops.is_in_doubt(run)]
         ranks, relief_gib = [rank(run.app) for run in plan], sum(run.holds(HOST) for run in going)
         machine.paging.check(str(starved.tasks[-1].pid), rank(starved.app), ranks, relief_gib)
