@@ -19,7 +19,7 @@ from agent.host.scanner import Scanner
 from agent.host.signals import why_unsignallable
 from agent.host.sizes import TreeSizes
 from agent.host.stopping import StoppingTree
-from agent.host.supervisors.supervision import Supervision, entry_with_commands
+from agent.host.supervisors.supervision import Supervision
 from agent.host.supervisors.warnings import Warnings
 from agent.host.trees import Tree
 from agent.host.undos import Undos
@@ -32,7 +32,6 @@ from agent.policy.decide import Step
 from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.level import Level, reading
 from agent.policy.outcome import Outcome, Result
-from agent.policy.reasons import Trigger
 from agent.policy.snapshot import Inventory, Memory, Snapshot
 from agent.policy.workload import Role, Size, Workload
 
@@ -260,15 +259,15 @@ class HostBackend:
             # One SIGTERM closes the port of a router's child, and frees nothing.
             return (unloading, stopping.kill()) if may_signal else (unloading,)
         trees = list(self._offered.values())
-        supervised = self._supervision.remedy(tree, trees, attempt, block or self._block_of(tree.workload))
+        block = block or self._block_of(tree.workload)
+        supervised = self._supervision.remedy(tree, trees, attempt, block, may_signal)
         if not may_signal:
             return (supervised,) if supervised else ()
-        # systemd and Docker would send a signal of their own in place of the one on which it saves.
-        saves_on_signal = tree.workload.stop_signal and attempt.trigger != Trigger.RESPAWN
-        if supervised and (entry_with_commands(tree) or not saves_on_signal):
+        if supervised:
             half = grace_seconds / 2
-            supervised = stopping.with_time_to_save(replace(supervised, seconds=half), half)
-            return supervised, *stopping.ask_to_stop(half), stopping.kill()
+            supervised = replace(supervised, seconds=half)
+            first = supervised if supervised.is_prelude else stopping.with_time_to_save(supervised, half)
+            return first, *stopping.ask_to_stop(half), stopping.kill()
         return *stopping.ask_to_stop(grace_seconds), stopping.kill()
 
     def _is_back(self, victim: Workload) -> bool:

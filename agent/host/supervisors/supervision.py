@@ -18,6 +18,7 @@ from agent.ladder import Remedy, Rung
 from agent.node.processes import UNREADABLE, origin_of
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Outcome, Result
+from agent.policy.reasons import Trigger
 from agent.policy.workload import Role
 
 # A supervisor's own command returns once the workload has gone, which the grace period bounds.
@@ -73,14 +74,21 @@ class Supervision:
             for tree in trees
         ]
 
-    def remedy(self, tree: Tree, trees: Sequence[Tree], attempt: Attempt, block: Block | None) -> Remedy | None:
+    def remedy(
+        self, tree: Tree, trees: Sequence[Tree], attempt: Attempt, block: Block | None, may_signal: bool
+    ) -> Remedy | None:
         """None if nothing supervises the tree alone. It is started again when its `block` ends."""
         block_id = block.id if block else ""
         seconds = attempt.grace_seconds + COMMAND_OVERTIME_SECONDS
+        saves_on_signal = may_signal and tree.workload.stop_signal and attempt.trigger != Trigger.RESPAWN
         match self._supervisor_of(tree, trees):
             case Entry() as entry:
                 run = partial(self._run_command, entry, tree, block_id, seconds)
                 return Remedy(rung=Rung.SUPERVISOR, start=run, seconds=seconds, asks="its stopCommand")
+            case Service() as service if saves_on_signal:
+                # The supervisor would send a signal of its own, in place of the one on which the victim saves.
+                owe = partial(self._owe_start, service, tree, block_id)
+                return Remedy(rung=Rung.SUPERVISOR, start=owe, asks=service.supervisor, is_prelude=True)
             case Service() as service:
                 stop = partial(self._stop, service, tree, trees, block_id, attempt)
                 return Remedy(rung=Rung.SUPERVISOR, start=stop, seconds=seconds, asks=service.supervisor)
@@ -104,29 +112,41 @@ class Supervision:
         with self._undos.owing(start) if block_id and entry.start_command else nullcontext():
             run_program(entry.stop_command, seconds)
 
+    def _owe_start(self, service: Service, tree: Tree, block_id: str) -> None:
+        if block_id and (state := _state_of(service, tree)).is_running:
+            self._undos.owe(_start_of(service, state, tree, block_id))
+
     def _stop(self, service: Service, tree: Tree, trees: Sequence[Tree], block_id: str, attempt: Attempt) -> Outcome:
-        supervisor = SUPERVISORS[service.supervisor]
-        state = supervisor.state(service)
-        if not state or not is_main_process(tree, state):
-            raise UserError(f"it is not the main process of {service.name}")
+        supervisor, state = SUPERVISORS[service.supervisor], _state_of(service, tree)
         if not state.is_running:  # someone has asked for that already, and what the user stopped is never started
             return Outcome(attempt.id, Result.ACCEPTED)
         cgroups = supervisor.reach(service).of_stop
         if other := anyone_in(cgroups, tree, trees) or workload_in_its_pid_namespace(tree, trees):
             raise UserError(f"stopping {service.name} would stop {other} too")
-        start = StoredStart(
-            block_id=block_id,
-            workload=tree.workload.name,
-            group=tree.workload.group,
-            supervisor=service.supervisor,
-            service=service.name,
-            user=service.user,
-            run=state.run,
-            setup=state.setup,
-        )
+        start = _start_of(service, state, tree, block_id)
         with self._undos.owing(start) if block_id else nullcontext():
             supervisor.stop(service, attempt.grace_seconds)
             # If memory ran out first, the victim was killed, and it may be its next run that has now been stopped.
             if block_id and (stopped := supervisor.state(service)) and stopped.run != state.run:
                 self._undos.owe(replace(start, run=stopped.run))
         return Outcome(attempt.id, Result.ACCEPTED)
+
+
+def _state_of(service: Service, tree: Tree) -> ServiceState:
+    state = SUPERVISORS[service.supervisor].state(service)
+    if not state or not is_main_process(tree, state):
+        raise UserError(f"it is not the main process of {service.name}")
+    return state
+
+
+def _start_of(service: Service, state: ServiceState, tree: Tree, block_id: str) -> StoredStart:
+    return StoredStart(
+        block_id=block_id,
+        workload=tree.workload.name,
+        group=tree.workload.group,
+        supervisor=service.supervisor,
+        service=service.name,
+        user=service.user,
+        run=state.run,
+        setup=state.setup,
+    )

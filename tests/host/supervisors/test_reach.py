@@ -100,6 +100,16 @@ def test_a_quadlet_is_stopped_and_started_through_its_unit(host, systemd, start_
     until(lambda: systemd.requests() == ["stop batch.service", "start batch.service"])
 
 
+def test_a_unit_that_is_stopped_by_its_own_signal_is_started_again(host, systemd, start_agent):
+    systemd.service("prod", evictionProtection=True)
+    batch = systemd.service("batch", priority="batch", stopSignal="USR1", gracePeriod="10m")
+    start_agent(*host.flags, *ON, env=systemd.env)
+    host.kernel.memory(CRITICAL)
+    until(lambda: is_gone(batch))
+    host.kernel.memory(NORMAL)
+    assert until(systemd.requests) == ["start batch.service"]
+
+
 @pytest.mark.parametrize(("prod", "cause"), [({}, "would stop prod too"), ({"fails": True}, "timed out")])
 def test_a_stop_that_may_reach_another_is_made_by_signal(host, systemd, start_agent, prod, cause):
     systemd.service("prod", evictionProtection=True)
