@@ -127,6 +127,7 @@ MUTANTS = {
         ("no longer than for a victim", "seconds <= seconds_to_stop(None, policy)", "True"),
     ),
     "debts": (
+        ("a second to follow its victim", "debt.due_at >= EXIT_SECONDS", "debt.due_at >= 0"),
         ("half of it", "> debt.owed_bytes / 2", "> 0"),
         ("what others took", " - owned", ""),
         (
@@ -146,6 +147,7 @@ MUTANTS = {
         ("a rest is checked too", " and not workload.is_resting", ""),
     ),
     "triggers": (
+        ("a learned claim among equals", " and (not claim.is_learned or any(lesser))", ""),
         ("innermost limit first", "< Level.CRITICAL, limit.total_bytes", "< Level.CRITICAL, -limit.total_bytes"),
         ("the host before a GPU", "return limit.is_gpu, ", "return False, "),
         ("Critical first", "level_of(limit, policy) < Level.CRITICAL", "False"),

@@ -17,6 +17,7 @@ from agent.formats.codec import encode, fields_of
 from agent.formats.history import decode_history, encode_history
 from agent.formats.hold import decode_hold, encode_hold
 from agent.formats.record import decode_header, decode_step
+from agent.formats.sizes import decode_sizes, encode_sizes
 from agent.formats.starts import decode_starts, encode_starts
 from agent.formats.state import decode_state, encode_state
 
@@ -47,6 +48,7 @@ def opened(name):
         "adjustments": decode_adjustments,
         "history": decode_history,
         "hold": decode_hold,
+        "sizes": decode_sizes,
         "starts": decode_starts,
         "state": decode_state,
     }
@@ -76,6 +78,7 @@ def test_a_released_format_opens_whole(name):
         ("state-2.json", encode_state, [".refusals"]),
         ("starts-1.json", encode_starts, []),
         ("adjustments-1.json", encode_adjustments, []),
+        ("sizes-1.json", encode_sizes, []),
         ("history-1.json", encode_history, []),
         (
             "hold-1.json",

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.policy.claims import weigh_claims
+from agent.policy.claims import could_lack_room, weigh_claims
 from agent.policy.gpu import Gpu
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import HOST, Claim, ClaimStage, Inventory, Limit, Memory, Snapshot
@@ -34,6 +34,16 @@ def test_the_claimant_counts_towards_the_floor_and_the_guard_and_the_level_stays
     eviction = node.step(BATCH, available=400, claims=(claim(500),)).eviction
     assert (eviction.victim, eviction.trigger, eviction.room_for) == (BATCH, "expected", "prod")
     assert node.state.pressure.title == "Normal"
+
+
+@pytest.mark.parametrize(("beside", "skip"), [(BATCH, "not_enough"), (workload("peer", 300, "high"), None)])
+def test_a_learned_claim_that_cannot_be_met_is_reported_only_beside_a_less_important_workload(beside, skip):
+    assert Node().step(beside, available=400, claims=(replace(claim(900), is_learned=True),)).skip == skip
+
+
+@pytest.mark.parametrize(("host", "gpu", "lacks"), [(800, 40, False), (801, 0, True), (0, 41, True)])
+def test_a_start_is_awaited_only_if_it_would_lack_room(host, gpu, lacks):
+    assert could_lack_room(host, gpu, on_gpus(90, 40), Node().policy) == lacks
 
 
 @pytest.mark.parametrize(("expected", "holds", "goes"), [(300, 0, False), (301, 0, True), (500, 200, False)])
