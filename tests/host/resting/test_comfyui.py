@@ -36,11 +36,13 @@ def test_with_nothing_declared_it_frees_its_memory_stays_and_answers_the_next_pr
         agent = start_agent(*flags, "--discover")
         until(lambda: agent.logs("remedy_done", name="comfyui"))
         assert freed_bytes() > 0.9 * comfy.image_bytes
+        assert comfy.draws()
+        until(lambda: len(agent.logs("remedy_taken")) == 2 and freed_bytes() > 0.9 * comfy.image_bytes, "another sleep")
         share[0] = NORMAL
         until(lambda: agent.logs("block_lifted"))
         assert comfy.draws()
         agent.stop()
-    assert [entry["remedy"] for entry in agent.logs("remedy_taken")] == ["sleep"]
+    assert [entry["remedy"] for entry in agent.logs("remedy_taken")] == ["sleep", "sleep"]
 
 
 @pytest.mark.parametrize(
