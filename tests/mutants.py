@@ -23,7 +23,7 @@ MUTANTS = {
         ("floor", "Skip.FLOOR if holders <= 1 and not line else None", "None"),
         ("the last in line stays", "if awake and len(awake) >= holders:", "if False:"),
         ("a list of runtimes binds a sleep", "and policy.evictable_runtimes is None", ""),
-        ("a sleep needs no consent", " or may_sleep(workload, demand.limit.name, policy)", ""),
+        ("a sleep needs no consent", " or may_only_sleep", ""),
         ("the floor can give way", "if Skip.FLOOR in demand.waives:", "if False:"),
         ("only holders meet the floor", "standing.is_holder and bool(", "bool("),
         ("runtime", "return has_evictable_runtime(workload, policy) or Skip", "return True or Skip"),
@@ -246,6 +246,8 @@ MUTANTS = {
     "backstop": (
         ("the victim stays first", "if stopping:", "if False:"),
         ("the guard when memory is short", "GUARD if is_calm else", "GUARD if True else"),
+        ("no kill in place of a sleep", "takes_sleep=False", "takes_sleep=True"),
+        ("nor while it falls asleep", " and attempt.may_stop", ""),
         ("a sandbox", "if original <= SHELTERED_ADJUSTMENT:", "if False:"),
         ("the others are lowered", "min(original, HIGHEST_OTHER_ADJUSTMENT)", "original"),
         ("only an accepted eviction", "if not attempt.accepted:", "if False:"),

@@ -1,5 +1,7 @@
 """The kernel as backstop: whom it is to kill if it is first, and when a pod's stop cannot wait for the kubelet."""
 
+from dataclasses import replace
+
 from agent.policy.config import Mode, Policy
 from agent.policy.decide import Step
 from agent.policy.demand import GUARD
@@ -24,7 +26,7 @@ EXHAUSTED_SHARE = 0.02  # of a limit. Memory stops falling there, and the node t
 def first_choices(step: Step, policy: Policy) -> list[Workload]:
     """Those that are being stopped or, with none, the one that would go next. Empty leaves the kernel to itself."""
     snapshot, ledger = step.snapshot, step.state.ledger
-    stopping = [attempt.victim for attempt in ledger.attempts if attempt.in_flight]
+    stopping = [attempt.victim for attempt in ledger.attempts if attempt.in_flight and attempt.may_stop]
     if stopping:
         return stopping
     limits = [limit for limit in watched_limits(snapshot.memory, policy) if not limit.is_gpu]
@@ -32,6 +34,7 @@ def first_choices(step: Step, policy: Policy) -> list[Workload]:
         # On a calm node the guard says little of who will cause a shortage.
         is_calm = level_of(limit, policy) == Level.NORMAL
         demand = as_if_critical(limit, policy, GUARD if is_calm else frozenset())
+        demand = replace(demand, takes_sleep=False)  # the kernel can only kill
         # The kernel kills someone all the same, so neither the budget nor an outage counts here.
         if victims := choose_victims([rank(demand, ledger, snapshot, policy)], policy):
             return victims[:1]

@@ -25,6 +25,7 @@ class Demand:
     is_precaution: bool = False
     can_wait: bool = False  # for as long as its victim could still stop in time
     is_urgent: bool = False  # the victim gets the shortest grace period
+    takes_sleep: bool = True  # if not, a server that may only be put to sleep is spared
 
     @property
     def room_for(self) -> str:

@@ -52,7 +52,8 @@ def _above_the_floor(
 def _why_spared(workload: Workload, demand: Demand, ledger: Ledger, now: float, policy: Policy) -> Spared | None:
     if absent := why_absent(workload, demand, ledger):
         return absent
-    if not (may_stop(workload, demand, policy) or may_sleep(workload, demand.limit.name, policy)):
+    may_only_sleep = demand.takes_sleep and may_sleep(workload, demand.limit.name, policy)
+    if not (may_stop(workload, demand, policy) or may_only_sleep):
         return Spared.RUNTIME_INELIGIBLE
     if workload.protected:
         return Spared.PROTECTED

@@ -199,6 +199,6 @@ def _blocks(status: Json) -> Iterator[RenderableType]:
         failure = block.get("not_in_force")
         explanation = plain(f"NOT IN FORCE: {failure}", "red") if failure else plain(block["explanation"] + room)
         if block.get("remedy"):
-            explanation.append(plain(f"\nIt was {explain_result(block)}", "dim"))
+            explanation.append("\n").append(plain(f"It was {explain_result(block)}", "dim"))
         table.add_row(plain(title(block)), format_seconds(round(block["blocked_seconds"])), explanation)
     yield table

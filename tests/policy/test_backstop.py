@@ -48,6 +48,15 @@ def test_the_first_choice(running, available, first):
     assert first_choices(step_of(node, *running, available=available), node.policy) == first
 
 
+def test_a_server_that_may_only_sleep_is_never_the_first_choice():
+    node, other = Node(), workload("other", 100)
+    comfy = workload("comfy", 200, runtime="comfyui", sleeps_for=(HOST,))
+    assert first_choices(step_of(node, PROD, comfy, other), node.policy) == [other]
+    assert first_choices(step_of(node, PROD, comfy), node.policy) == []
+    assert node.step(PROD, comfy, other).eviction.victim == comfy
+    assert first_choices(step_of(node, PROD, comfy, other), node.policy) == [other]
+
+
 def test_a_victim_stays_first_until_it_has_gone_and_a_spent_budget_changes_nothing():
     node = Node(max_evictions=1)
     node.step(PROD, LOW, BATCH)
