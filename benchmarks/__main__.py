@@ -13,6 +13,7 @@ from benchmarks.figures import Row
 
 PARTS = {
     "host_latency": "from a crossing to the victim's exit, beside earlyoom",
+    "first_rung": "from a crossing to the first rung's request, beside a signal",
     "cluster_latency": "from a crossing to an accepted eviction",
     "cost": "CPU and RSS on a full node, and on ten times that",
     "gpu": "the cost of 8 GPUs, and from a crossing on one to the victim's exit",

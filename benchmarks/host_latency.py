@@ -56,7 +56,7 @@ def measure() -> list[Row]:
 def _rows(approach: Approach, earlyoom: str | None) -> list[Row]:
     trials, spoilt = [], 0
     while len(trials) < approach.trials:
-        if trial := _trial(approach, earlyoom):
+        if trial := run_trial(approach, earlyoom):
             trials.append(trial)
         else:
             spoilt += 1
@@ -75,13 +75,18 @@ def _rows(approach: Approach, earlyoom: str | None) -> list[Row]:
     ]
 
 
-def _trial(approach: Approach, earlyoom: str | None) -> Trial | None:
-    """A new agent each time, so this is always its first eviction. It can match only the two processes made here."""
+def run_trial(approach: Approach, earlyoom: str | None, *, by_sleep_command: bool = False) -> Trial | None:
+    """A new agent each time, so this is always its first eviction. It can match only the two processes made here.
+
+    A sleepCommand sends the same signal, so that both are timed alike.
+    """
     with Lab() as lab:
         names = {priority: f"{priority}-{secrets.token_hex(8)}" for priority in ("batch", "high")}
         victim, _ = (lab.process(**sleeper(name)) for name in names.values())
         config = lab.folder() / "watchdog.yaml"
         entries = [{"name": key, "priority": key, "match": {"executable": name}} for key, name in names.items()]
+        if by_sleep_command:
+            entries[0]["sleepCommand"] = ["sh", "-c", f"kill {victim.pid}"]
         config.write_text(json.dumps({"workloads": entries}))
         threshold = _available_bytes() - approach.headroom_bytes
         agent = lab.agent(
