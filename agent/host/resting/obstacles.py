@@ -1,14 +1,18 @@
-"""Why a pause would not give a workload's memory back. No sentence holds a changing figure."""
+"""Why a sleep or a pause would not give a workload's memory back. No sentence holds a changing figure."""
 
+import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
 
 from agent.common.quantity import KIB, MIB
+from agent.host.resting.commands import entry_that_sleeps
 from agent.host.resting.freezing import own_cgroup
 from agent.host.resting.paging import why_not_paged_out
 from agent.host.signals import why_unsignallable
+from agent.host.supervisors.supervision import who_shares_entry
 from agent.host.trees import Tree
 from agent.node.files import ReadError, Table, read, read_number
 from agent.policy.snapshot import Limit
@@ -23,6 +27,17 @@ class _Device(NamedTuple):
     is_zram: bool
     free_bytes: int
     priority: int
+
+
+def why_no_commands(tree: Tree, trees: Sequence[Tree]) -> str:
+    """Why its entry's commands must not be run, if it has any."""
+    if not (entry := entry_that_sleeps(tree)):
+        return ""
+    for key, command in (("sleepCommand", entry.sleep_command), ("wakeCommand", entry.wake_command)):
+        if command and not shutil.which(command[0]):
+            return f"the agent finds no program {command[0]} for its {key}"
+    other = who_shares_entry(entry, tree, trees)
+    return other and f"its sleepCommand may reach {other} too; give each an entry"
 
 
 def why_no_pause(tree: Tree, limit: Limit, cgroup_root: str) -> str:

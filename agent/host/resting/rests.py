@@ -5,11 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agent.formats.starts import StoredWake
-from agent.host.resting.commands import entry_that_sleeps
 from agent.host.resting.freezing import FREEZER, is_frozen, is_stopped, process_of
-from agent.host.resting.obstacles import why_no_pause
+from agent.host.resting.obstacles import why_no_commands, why_no_pause
 from agent.host.resting.sleeper import Sleeper
-from agent.host.supervisors.supervision import who_shares_entry
 from agent.host.trees import Tree
 from agent.host.undos import Undos
 from agent.node.processes import UNREADABLE, resident_of
@@ -17,8 +15,8 @@ from agent.policy.blocks import bytes_to_return
 from agent.policy.config import Policy
 from agent.policy.ledger import Ledger
 from agent.policy.level import misconfiguration, shortfall_bytes
-from agent.policy.snapshot import HOST, Limit, LimitKind, Memory, Snapshot
-from agent.policy.usage import all_limits, freed_bytes
+from agent.policy.snapshot import HOST, Limit, LimitKind, Memory, Snapshot, gpu_limit_name
+from agent.policy.usage import all_limits, freed_bytes, may_hold
 from agent.policy.workload import Rest, Role, Size, Workload
 
 WOKEN_SHARE = 0.25  # a server that has taken back this much of what it gave up is awake
@@ -49,8 +47,7 @@ class Rests:
         sleepers, notes = {}, []
         for tree in (tree for tree in trees if tree.workload.role == Role.WHOLE and not tree.workload.orphaned):
             if sleeper := next((each for each in self.undos.waking.sleepers if each.recognises(tree)), None):
-                other = (entry := entry_that_sleeps(tree)) and who_shares_entry(entry, tree, trees)
-                why_not = f"its sleepCommand may reach {other} too; give each an entry" if other else ""
+                why_not = why_no_commands(tree, trees)
                 sleepers[tree.workload.key] = sleeper, why_not
                 notes += [f"{tree.workload.title} would not be put to sleep: {why_not}"] if why_not else []
             if may_be_paused(tree) and not self.state_of(tree.workload.key):
@@ -117,8 +114,10 @@ class Rests:
     def _fits(self, victim: Workload, beside: Sequence[Workload] = ()) -> bool:
         """Whether it is known that its return makes no limit Critical."""
         snapshot = self.snapshot
-        is_known = all(self.kept_bytes(victim.key, wake.limit) is not None for wake in self.wakes_of(victim.key))
-        if not (snapshot and snapshot.memory.limits and is_known):
+        if not (snapshot and snapshot.memory.limits):
+            return False
+        unknown = (gpu_limit_name(gpu.index) for gpu in snapshot.memory.gpus if gpu.failure and not gpu.is_removed)
+        if any(may_hold(victim, name) for name in unknown):
             return False
         for limit in all_limits(snapshot.memory):
             own_bytes, *others_bytes = (bytes_to_return(each, limit.name, snapshot) for each in (victim, *beside))

@@ -74,7 +74,7 @@ def test_a_server_sleeps_stays_asleep_and_is_woken_when_it_fits(host, flags, sta
     ("flag", "entry", "reason"),
     [
         ("--lies", {"gracePeriod": "1s"}, "sleep: it gave back"),
-        ("", {"sleepCommand": ["false"]}, "sleep: false exited with 1"),
+        ("", {"wakeCommand": ["no-such-program"]}, "sleep: the agent finds no program no-such-program for its wake"),
     ],
 )
 def test_a_server_that_does_not_sleep_is_stopped_and_the_reason_is_given(host, flags, start_agent, flag, entry, reason):

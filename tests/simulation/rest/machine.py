@@ -128,6 +128,7 @@ class RestingMachine(Machine):
         resting = "agent.host.resting"
         return super().replacements() | {
             "agent.host.undos.Deputy": self._appoint,
+            f"{resting}.obstacles.shutil": SimpleNamespace(which=str),
             f"{resting}.commands.run_program": self._command,
             f"{resting}.freezing.os": files,
             f"{resting}.freezing.read_raw": self._read,
