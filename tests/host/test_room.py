@@ -44,7 +44,7 @@ def test_make_room_evicts_waits_and_keeps_the_victim_away_until_the_memory_is_ta
     until(lambda: agent.logs("block_lifted"))
     prod.kill()
     until(lambda: not agent.workloads())
-    assert not agent.status()["claims"], "the request was served"
+    until(lambda: not agent.status()["claims"], "the request to be served")
 
 
 def test_a_process_claims_as_it_appears_and_the_record_replays(host, batch, start_agent, tmp_path):
