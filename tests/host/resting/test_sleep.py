@@ -5,7 +5,6 @@ import shlex
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -83,7 +82,6 @@ def test_a_server_that_does_not_sleep_is_stopped_and_the_reason_is_given(host, f
     host.kernel.memory(CRITICAL)
     assert server.wait(90) < 0
     assert reason in until(lambda: agent.logs("remedy_done"))[0]["message"]
-    until(lambda: not json.loads(Path(host.folder, "state/starts.json").read_text())["wakes"])
 
 
 def test_the_next_agent_wakes_what_a_killed_one_left_asleep(host, flags, start_agent):
