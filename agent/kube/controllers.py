@@ -86,9 +86,9 @@ def memory_revision(service: Json | None, controller: Json | None) -> str:
     return _revision(service, controller, _memory_parts(_pod_spec(controller)))
 
 
-def fingerprint(pod: Json, title: str) -> str:
-    """The same for the pods of one workload that run the same template, or one that differs in nothing that matters."""
-    return digest(title, _TOKEN_VOLUME.sub("", json.dumps(_memory_parts(pod["spec"]), sort_keys=True)))
+def memory_digest(pod: Json) -> str:
+    """The same for pods of one template, or of two that differ in nothing that could alter their memory."""
+    return digest(_TOKEN_VOLUME.sub("", json.dumps(_memory_parts(pod["spec"]), sort_keys=True)))
 
 
 def _memory_parts(spec: Json) -> list[object]:

@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable
 from agent.common.types import Json
 from agent.declared.pods import HOLD_LABEL, MIRROR_ANNOTATION, PREFIX, annotations, is_managed, labels, static_uid
 from agent.kube.api import Api, path
+from agent.kube.controllers import memory_digest
 from agent.kube.kills import OOM_KILLED_AT, is_evicted_by_kubelet, oom_killed_at
-from agent.kube.objects import on_node, phase
+from agent.kube.objects import on_node, parse_time, phase
 from agent.kube.options import Options
 from agent.kube.watch_cache import WatchCache
 
+# Keys of our own, which stand for parts of a pod that are too bulky to keep.
+MEMORY_DIGEST, CONTAINER_STARTED_AT = "memoryDigest", "containerStartedAt"
 _ANNOTATION_PREFIXES = (PREFIX, "kubernetes.io/config.", "leaderworkerset.sigs.k8s.io/size")
 _CONTAINER_KEYS = ("name", "image", "command", "args", "resources", "restartPolicy", "allocatedResources")
 
@@ -44,6 +47,7 @@ def _names_only(pod: Json) -> Json:
 
 def _slim(pod: Json) -> Json:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.setdefault("status", {})
+    pod |= {MEMORY_DIGEST: memory_digest(pod), CONTAINER_STARTED_AT: _container_started_at(status)}
     metadata["annotations"] = {
         key: value for key, value in annotations(pod).items() if key.lower().startswith(_ANNOTATION_PREFIXES)
     }
@@ -55,6 +59,12 @@ def _slim(pod: Json) -> Json:
     ):
         part |= {key: _slim_containers(part[key]) for key in keys if key in part}
     return pod
+
+
+def _container_started_at(status: Json) -> float:
+    """The latest of those that run."""
+    states = (container.get("state") or {} for container in status.get("containerStatuses") or ())
+    return max((parse_time(at) for state in states if (at := state.get("running", {}).get("startedAt"))), default=0.0)
 
 
 def _slim_containers(containers: Iterable[Json]) -> list[Json]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from agent.common.jobs import Clock, Job
+from agent.common.text import digest
 from agent.common.types import Json
 from agent.declared import stacks
 from agent.declared.pod_policy import expects_memory, with_policy
@@ -18,8 +19,7 @@ from agent.declared.pods import (
 )
 from agent.declared.resources import memory_request_bytes, qos_class
 from agent.kube.api import Api
-from agent.kube.controllers import fingerprint
-from agent.kube.node_pods import node_pod_cache
+from agent.kube.node_pods import CONTAINER_STARTED_AT, MEMORY_DIGEST, node_pod_cache
 from agent.kube.objects import ServiceKey, condition, is_terminating, parse_time, phase, pod_path, service_of_pod, uid
 from agent.kube.options import Options
 from agent.kube.owners import Owner, Owners
@@ -107,9 +107,9 @@ class Workloads:
             namespace=metadata["namespace"],
             instance=metadata["name"],
             group=group,
-            fingerprint=fingerprint(pod, f"{metadata['namespace']}/{name}"),
+            fingerprint=digest(metadata["namespace"], name, pod.get(MEMORY_DIGEST, "")),
             started_at=parse_time(pod["status"].get("startTime") or metadata["creationTimestamp"]),
-            container_started_at=_container_started_at(pod),
+            container_started_at=pod.get(CONTAINER_STARTED_AT, 0.0),
             ready=condition(pod, "Ready").get("status") == "True",
             terminating=is_terminating(pod),
             gone_by=parse_time(metadata["deletionTimestamp"]) if is_terminating(pod) else None,
@@ -155,7 +155,7 @@ class Workloads:
         self.services.keep({key for pod in pods if (key := service_of_pod(pod))} | self.also_wanted)
         self.owners.keep(pods)
         now = self._clock()
-        young = (pod for pod in pods if now - max(_bound_at(pod), _container_started_at(pod)) < CLAIM_SECONDS)
+        young = (pod for pod in pods if now - max(_bound_at(pod), pod.get(CONTAINER_STARTED_AT, 0)) < CLAIM_SECONDS)
         self._expecting = [pod for pod in young if self._options.learns_sizes or expects_memory(pod)]
         if self._expecting:
             self._on_change()
@@ -164,11 +164,6 @@ class Workloads:
 
 def _bound_at(pod: Json) -> float:
     return parse_time(condition(pod, "PodScheduled").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"])
-
-
-def _container_started_at(pod: Json) -> float:
-    running = (status.get("state", {}).get("running", {}) for status in pod["status"].get("containerStatuses", ()))
-    return max((parse_time(state["startedAt"]) for state in running if state.get("startedAt")), default=0.0)
 
 
 def _identity(pod: Json, owner: Owner | None) -> tuple[str, str]:

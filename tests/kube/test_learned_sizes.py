@@ -1,8 +1,11 @@
 """Learned sizes under the chart, with the agent's own token. The node has 64 GiB, and Critical begins below 6.4."""
 
+import time
+
 import pytest
 
 from agent.kube.api import MERGE_PATCH, path
+from agent.kube.objects import format_time, pod_path
 from tests.chart.helm import EVICTION_ON
 from tests.chart.release import Release
 from tests.rig.node import SIZE
@@ -34,7 +37,7 @@ def roll_out(node, **spec):
     )
 
 
-def test_a_rollout_gets_room_from_a_new_agent_and_another_image_does_not(node, release, start_agent):
+def test_a_rollout_gets_room_from_a_new_agent_and_another_model_does_not(node, release, start_agent):
     node.deployment("prod", 20, annotations={"priority": "critical"})
     batch = node.deployment("batch", 22, annotations={"priority": "batch"})
     first = release.run_agent(start_agent)
@@ -44,7 +47,7 @@ def test_a_rollout_gets_room_from_a_new_agent_and_another_image_does_not(node, r
     where = path("v1", "configmaps", release.namespace, shard["metadata"]["name"])
     node.api.request("PATCH", where, {"data": {node.name: "a damaged history"}}, content_type=MERGE_PATCH)
     second = release.run_agent(start_agent)
-    roll_out(node, containers=[{"name": "main", "image": "another"}])
+    roll_out(node, containers=[{"name": "main", "image": "server", "env": [{"name": "MODEL", "value": "another"}]}])
     second.await_steps()
     assert (second.status()["claims"], node.is_untouched(batch)) == ([], True)
 
@@ -52,3 +55,15 @@ def test_a_rollout_gets_room_from_a_new_agent_and_another_image_does_not(node, r
     assert f"room is needed for {node.namespace}/prod" in until(lambda: second.logs("evicted"))[0]["message"]
     assert [(claim["learned"], claim["expected_bytes"] >> 30) for claim in second.status()["claims"]] == [(True, 20)]
     assert shard_with(release, f"{node.name}_unreadable")
+
+
+def test_a_container_that_restarts_in_its_pod_claims_its_last_size(node, start_agent):
+    prod = node.pod("prod", 20, annotations={"priority": "critical"})
+    agent = start_agent(*node.flags, "--eviction-enabled")
+    agent.await_workloads(1)
+    node.resize(prod, 1)
+    agent.await_steps()
+    assert not agent.status()["claims"]
+    restarted = {"name": "main", "restartCount": 1, "state": {"running": {"startedAt": format_time(time.time())}}}
+    node.patch(pod_path(prod, "status"), {"status": {"containerStatuses": [restarted]}})
+    until(lambda: [claim["expected_bytes"] >> 30 for claim in agent.status()["claims"]] == [20])
