@@ -4,7 +4,7 @@ import mmap
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
@@ -158,7 +158,7 @@ class ProcessTable(Generic[T]):
         self._schedule: dict[int, tuple[float, float]] = {}  # when each began, and when to look again
         self._last_pid: int | None = None  # just before the last listing
 
-    def refresh(self, now: float, again: Iterable[int] = ()) -> bool:
+    def refresh(self, now: float, again: Container[int] = ()) -> bool:
         """Whether an entry has changed. The processes in `again` are read whether they are due or not."""
         # The kernel gives the last PID of the reader's namespace, which another /proc may not be.
         last = last_pid() if psutil.PROCFS_PATH == "/proc" else None
@@ -169,7 +169,7 @@ class ProcessTable(Generic[T]):
         new = pids - schedule.keys()
         ages = {} if self._schedule else PatientReader[float]().read_each(_age, new)
         schedule |= {pid: (now - ages.get(pid, 0), now) for pid in new}
-        wanted = pids.intersection((*again, *self.held_up))
+        wanted = {pid for pid in pids if pid in again or pid in self.held_up}
         for pid, (began, look_at) in schedule.items():
             if now >= look_at:
                 # The PID spreads the second looks, which would otherwise all fall in one scan.

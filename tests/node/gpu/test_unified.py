@@ -1,6 +1,7 @@
 """GPU memory that is the host's, with nothing declared."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +139,12 @@ def test_memory_that_stays_in_the_drivers_pool_costs_no_second_victim(host, nvid
     agent.await_skip("not_returned", ticks=5)
     assert low.poll() is None
     assert [note for note in agent.status()["notes"] if "30.0 GiB that batch held" in note and "driver's pool" in note]
+
+
+def test_the_search_for_memory_that_nothing_explains_takes_next_to_none_itself(host, start_agent):
+    memory(host.kernel, 10, 110)
+    agent = start_agent(*host.flags)
+    agent.await_steps(5)
+    assert agent.status()["unexplained_bytes"] > 100 * GIB
+    peak_kib = int(Path(f"/proc/{agent.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+    assert peak_kib < 128 << 10, "the chart's limit"
