@@ -142,6 +142,7 @@ def test_memory_that_stays_in_the_drivers_pool_costs_no_second_victim(host, nvid
 
 
 def test_the_search_for_memory_that_nothing_explains_takes_next_to_none_itself(host, start_agent):
+    host.kernel.total = 128
     memory(host.kernel, 10, 110)
     agent = start_agent(*host.flags)
     agent.await_steps(5)
