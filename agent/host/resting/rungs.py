@@ -126,7 +126,8 @@ class RestingTree:
             self._freeze(replace(wake, waker=FREEZER.name, handle=folder), FREEZER.freeze)
         else:
             self._stop_each(replace(wake, waker=SIGNALS.name), earlier.get(SIGNALS.name, "").split())
-        return chain(reclaim(folder) if folder else (), *map(page_out, sorted(self._stopping.tree.pids)))
+        # A cgroup's reclaim is slow to take pages that were just in use, so it comes last, for those that are shared.
+        return chain(*map(page_out, sorted(self._stopping.tree.pids)), reclaim(folder) if folder else ())
 
     def _stop_each(self, wake: StoredWake, keys: list[str]) -> None:
         """What its owner has stopped, as with Ctrl-Z, is not the agent's to continue. A child may be born meanwhile."""

@@ -6,7 +6,7 @@ from agent.common.errors import UserError
 from agent.common.quantity import format_bytes
 from agent.formats.starts import StoredWake
 from agent.host.resting.rests import Rests
-from agent.policy.forecast import is_out_of_time
+from agent.policy.forecast import MIN_GRACE_SECONDS, is_out_of_time
 from agent.policy.ledger import Attempt
 from agent.policy.snapshot import Memory
 
@@ -52,6 +52,7 @@ class Watch:
             return True
         if has_stalled:
             raise UserError(f"it gave back {format_bytes(held - self._least_bytes)} of {format_bytes(held)}")
-        if is_out_of_time(self._attempt.victim, min(now - self._began_at, grace_seconds), self._memory()):
+        # One that is giving memory back may go on until only the shortest period is left to stop it.
+        if is_out_of_time(self._attempt.victim, max(still_seconds, MIN_GRACE_SECONDS), self._memory()):
             raise UserError(NO_TIME)
         return False
