@@ -121,18 +121,18 @@ class Agent:
         outsiders = Outsiders(cgroups, self.processes, self._policy, self._nudge, self._clock)
         self._reporters.append(lambda step, _: outsiders.take_note(step))
         self._sampler = Sampler(
-            host,
-            settings.proc_root,
-            cgroups,
-            self._gpus,
-            numa,
-            Idleness(settings.idle_after, cgroups, self._gpus),
-            sizer,
-            OpenClaims(self._learned),
-            outsiders,
-            self._backstop.killed_among,
-            self._policy,
-            self._clock,
+            host=host,
+            proc_root=settings.proc_root,
+            cgroups=cgroups,
+            gpus=self._gpus,
+            numa=numa,
+            idleness=Idleness(settings.idle_after, cgroups, self._gpus),
+            sizer=sizer,
+            claims=OpenClaims(self._learned),
+            outsiders=outsiders,
+            killed_among=self._backstop.killed_among,
+            policy=self._policy,
+            clock=self._clock,
         )
         self._evictor = Evictor(
             self.backend,

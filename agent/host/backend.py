@@ -9,8 +9,8 @@ from agent.host.births import Births
 from agent.host.entries import GROUP_PREFIX, Entry
 from agent.host.models.daemon import PATIENCE_SECONDS
 from agent.host.models.drops import Drops
-from agent.host.models.unloading import unload
 from agent.host.notes import count_matches, near_misses, unnamed_models
+from agent.host.remedies import Remedies
 from agent.host.requests import Requests
 from agent.host.resting.rests import Rests
 from agent.host.resting.rungs import RestingTree
@@ -23,7 +23,7 @@ from agent.host.supervisors.supervision import Supervision
 from agent.host.supervisors.warnings import Warnings
 from agent.host.trees import Tree
 from agent.host.undos import Undos
-from agent.ladder import Remedy, Stop
+from agent.ladder import Stop
 from agent.node.processes import can_see_others
 from agent.policy.aftermath import Aftermath, Ending
 from agent.policy.claims import CLAIM_SECONDS
@@ -33,7 +33,7 @@ from agent.policy.ledger import Attempt, Block, Ledger
 from agent.policy.level import Level, reading
 from agent.policy.outcome import Outcome, Result
 from agent.policy.snapshot import Inventory, Memory, Snapshot
-from agent.policy.workload import Role, Size, Workload
+from agent.policy.workload import Size, Workload
 
 # While memory is short, a scan takes no more than half a percent of a core.
 ALERT_SCAN_SECONDS, ALERT_PROCESSES_PER_SECOND = 0.5, 1000
@@ -91,6 +91,7 @@ class HostBackend:
         self._sizes = TreeSizes(proc_root)
         self._stopping: dict[str, StoppingTree] = {}  # the evictor's thread changes it
         self._supervision = Supervision(uses_supervisors, undos)
+        self._remedies = Remedies(self.catalog, self._supervision, self._is_back)
         self._warnings = Warnings(uses_supervisors, policy)
         self.trees: list[Tree] = []  # of the last scan
         self._offered: dict[str, Tree] = {}
@@ -186,7 +187,8 @@ class HostBackend:
         stopping = StoppingTree(tree, attempt, self._scanner, self._on_change, self._clock)
         why_not = why_unsignallable(tree.root.process)
         resting = RestingTree(stopping, attempt, self._rests, self._memory)
-        stops = self._remedies(stopping, attempt, block, may_signal=not why_not) if attempt.may_stop else ()
+        trees, block = list(self._offered.values()), block or self._block_of(tree.workload)
+        stops = self._remedies.to_stop(stopping, trees, attempt, block, not why_not) if attempt.may_stop else ()
         if not (remedies := resting.before(stops)):
             return Outcome(attempt.id, Result.DENIED, why_not)
 
@@ -247,28 +249,6 @@ class HostBackend:
             self._ask_for_scan()
             return None
         return replace(tree, workload=replace(tree.workload, size=victim.size))
-
-    def _remedies(
-        self, stopping: StoppingTree, attempt: Attempt, block: Block | None, may_signal: bool
-    ) -> tuple[Remedy, ...]:
-        """Gentlest first. Those before the kill share the grace period."""
-        tree, grace_seconds = stopping.tree, attempt.grace_seconds
-        is_served = tree.workload.role == Role.MODEL and not tree.workload.orphaned
-        if is_served and (daemon := self.catalog.daemon_of(tree.root)):
-            unloading = unload(daemon, tree.root, tree.workload.model, attempt, lambda: self._is_back(tree.workload))
-            # One SIGTERM closes the port of a router's child, and frees nothing.
-            return (unloading, stopping.kill()) if may_signal else (unloading,)
-        trees = list(self._offered.values())
-        block = block or self._block_of(tree.workload)
-        supervised = self._supervision.remedy(tree, trees, attempt, block, may_signal)
-        if not may_signal:
-            return (supervised,) if supervised else ()
-        if supervised:
-            half = grace_seconds / 2
-            supervised = replace(supervised, seconds=half)
-            first = supervised if supervised.is_prelude else stopping.with_time_to_save(supervised, half)
-            return first, *stopping.ask_to_stop(half), stopping.kill()
-        return *stopping.ask_to_stop(grace_seconds), stopping.kill()
 
     def _is_back(self, victim: Workload) -> bool:
         self.rescan()

@@ -45,6 +45,7 @@ class Sizer(Protocol):
 class Sampler:
     def __init__(
         self,
+        *,
         host: HostMemory,
         proc_root: str,
         cgroups: Cgroups,

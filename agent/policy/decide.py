@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from agent.policy.attempts import advance_attempts
-from agent.policy.blocks import new_block, review_blocks, with_outgrown
+from agent.policy.blocks import new_block, review_blocks
 from agent.policy.config import Policy
 from agent.policy.debts import open_debts, review_debts
 from agent.policy.forecast import MIN_GRACE_SECONDS, grace_seconds, seconds_left, seconds_to_stop
@@ -16,6 +16,7 @@ from agent.policy.outcome import Outcome
 from agent.policy.plan import Plan, best_plan, make_plan, why_nobody
 from agent.policy.ranking import gets_a_block, may_stop
 from agent.policy.reasons import Skip, Trigger
+from agent.policy.respawns import with_outgrown
 from agent.policy.results import with_results
 from agent.policy.snapshot import Snapshot
 from agent.policy.triggers import demands

@@ -1,9 +1,9 @@
 """The last look before a stop is carried out, with the latest step and the latest poll."""
 
-from agent.policy.blocks import is_newcomer, is_respawn
 from agent.policy.config import Policy
 from agent.policy.ledger import Attempt, Ledger, Stage
 from agent.policy.reasons import Trigger
+from agent.policy.respawns import is_newcomer, is_respawn
 from agent.policy.snapshot import Memory, Snapshot
 from agent.policy.triggers import demands, shortages
 from agent.policy.usage import may_hold

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from agent.policy.attempts import is_interrupted
-from agent.policy.blocks import is_newcomer, is_respawn
 from agent.policy.config import Mode, Policy
 from agent.policy.ledger import Case, Ledger
 from agent.policy.plan import Plan, best_plan, why_nobody
 from agent.policy.ranking import is_evictable, may_sleep
 from agent.policy.reasons import Skip, Trigger
+from agent.policy.respawns import is_newcomer, is_respawn
 from agent.policy.snapshot import HOST, Snapshot
 from agent.policy.workload import Workload
 

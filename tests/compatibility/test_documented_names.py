@@ -25,6 +25,7 @@ OTHER_PROGRAMS_FLAGS = {
     *("--set", "--no-hooks", "--reuse-values", "--reset-then-reuse-values", "--from-literal", "--sort-by"),
     *("--build-arg", "--init", "--pull-always", "--rm", "--now", "--user"),
     *("--avoid", "--dryrun", "--prefer", "--alias", "--seed"),
+    *("--membind", "--api-key", "--api-key-file", "--models-max", "--enable-sleep-mode"),
 }
 
 

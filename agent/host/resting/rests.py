@@ -11,8 +11,8 @@ from agent.host.resting.sleeper import Sleeper
 from agent.host.trees import Tree
 from agent.host.undos import Undos
 from agent.node.processes import UNREADABLE, resident_of
-from agent.policy.blocks import bytes_to_return
 from agent.policy.config import Policy
+from agent.policy.fit import bytes_to_return
 from agent.policy.ledger import Ledger
 from agent.policy.level import misconfiguration, shortfall_bytes
 from agent.policy.snapshot import HOST, Limit, LimitKind, Memory, Snapshot, gpu_limit_name

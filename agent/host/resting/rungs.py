@@ -16,9 +16,9 @@ from agent.host.resting.sleeper import Sleeper
 from agent.host.resting.watch import Watch
 from agent.host.stopping import StoppingTree
 from agent.ladder import Remedy, Rung
-from agent.policy.blocks import is_newcomer
 from agent.policy.ledger import Attempt, Block
 from agent.policy.outcome import Outcome
+from agent.policy.respawns import is_newcomer
 from agent.policy.snapshot import HOST, Limit, Memory
 from agent.policy.usage import all_limits, freed_bytes
 from agent.policy.workload import Rest, Workload
