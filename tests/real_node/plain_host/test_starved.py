@@ -19,7 +19,7 @@ from tests.rig.tools import prefix_of
 pytestmark = [pytest.mark.timeout(1200), pytest.mark.parametrize("attempt", [1, 2, 3, 4, 5])]
 MEMORY_MIB = 1024
 # Each unit's port, and its model's layers of 16 MiB.
-SERVERS = {"model": (8001, 20), "second": (8002, 32), "huge": (8003, 72)}
+SERVERS = {"model": (8001, 20), "second": (8002, 38), "huge": (8003, 72)}
 # The emulated CPU goes through weights at about 250 MB/s. On real machines too, the disk is several times slower.
 DISK, SLOW_DISK = "50M", "25M"
 # What a job leaves available: too little for the model, though above Warning; and enough for it, with little to spare.
