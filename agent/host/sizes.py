@@ -12,6 +12,7 @@ from agent.node.processes import UNREADABLE, Resident, resident_of
 from agent.policy.workload import Size
 
 _ROLLUP = Table("Rss Pss", "Pss_File Locked")
+_STATUS = Table("RssShmem VmLck")
 REMEASURE_SECONDS = 60.0
 ROLLUP_SECONDS = 2.0  # the pages of a large model take a second to walk
 SHARED_STEP_BYTES = 16 * MIB
@@ -65,11 +66,19 @@ class TreeSizes:
             resident, mapped, whole = 0.0, 0, 0
             for pid, (rss, _) in tree.items():
                 resident += max(0, rss - known[pid].duplicate_bytes - doubt * unmeasured[pid])
-                mapped += known[pid].mapped_bytes
+                newly_mapped = (1 - doubt) * self._files_among(pid, unmeasured[pid])
+                mapped += min(shared[pid], known[pid].mapped_bytes + int(newly_mapped))
                 whole += rss
             return Size(int(resident), min(int(resident), mapped), whole)
 
         return [size(tree) if tree else None for tree in figures]
+
+    def _files_among(self, pid: int, unmeasured_bytes: int) -> int:
+        """At least. A model that loads maps gigabytes between two measurements, and a stop frees none of them."""
+        with suppress(*UNREADABLE):
+            if unmeasured_bytes > SHARED_STEP_BYTES and (kib := _STATUS.read(f"{self._proc_root}/{pid}/status")):
+                return max(0, unmeasured_bytes - (kib["RssShmem"] + kib["VmLck"]) * KIB)
+        return 0
 
     def _read_rollup(self, pid: int) -> dict[str, int] | None:
         with suppress(*UNREADABLE):

@@ -3,9 +3,11 @@
 import secrets
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from agent.host.sizes import TreeSizes
 from tests.rig.command import command
 from tests.rig.host import CRITICAL
 from tests.rig.waiting import until
@@ -65,6 +67,14 @@ def test_one_whose_weights_are_mapped_is_reprieved_and_status_shows_what_each_wo
     assert low.wait(30) == -signal.SIGTERM
     agent.await_level("Warning")
     assert mapped.poll() is None
+
+
+def test_weights_count_as_mapped_before_they_are_measured_and_shared_memory_does_not(host, tmp_path, shared_file):
+    weights = tmp_path / "weights"
+    weights.write_bytes(b"x" * 96 * MIB)
+    trees = [SimpleNamespace(processes=[host.run(f"--map={file}")]) for file in (weights, shared_file)]
+    mapped, shared = (TreeSizes("/proc").sizes([tree])[0] for tree in trees)
+    assert shared.mapped_bytes < 16 * MIB < 96 * MIB <= mapped.mapped_bytes
 
 
 def test_production_does_not_go_for_a_batch_job_that_its_runtime_spares(host, start_agent):

@@ -222,7 +222,6 @@ class HostHistory(History):
         machine, model = self.machine, max(runs, key=lambda run: rank(run.app))
         if not model.app.expected_gib:
             model.app.mapped_gib, machine.changed_at = max(14, model.app.mapped_gib), self.time.now
-            self.promises.on_new_mapping()
         machine.update()
         job = min(runs, key=lambda run: (run.app.protected, run is model, run.app.in_slice, rank(run.app)))
         left_gib = max(7, machine.mapped_gib - self.random.uniform(1, 6))

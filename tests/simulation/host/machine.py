@@ -291,6 +291,7 @@ class Machine:
             "agent.host.supervisors.reach.cgroup_of": lambda *_: "/system.slice/llmkube-watchdog.service",
             "agent.host.supervisors.reach.read_raw": lambda _: b"",
             "agent.host.sizes._ROLLUP": SimpleNamespace(read=self._rollup),
+            "agent.host.sizes._STATUS": SimpleNamespace(read=lambda _: {"RssShmem": 0, "VmLck": 0}),
             "agent.host.sizes.resident_of": self._resident,
             "agent.node.outsiders.resident_of": self._resident,
             "agent.node.outsiders.cgroup_of": self._cgroup_of,

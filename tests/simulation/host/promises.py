@@ -88,10 +88,6 @@ class Promises:
         self._choices.on_memory()
         self.liveness.look()
 
-    def on_new_mapping(self):
-        """Until the next scan has measured it, a mapped file looks like memory that a workload has taken."""
-        self._choices.returns.forget()
-
     def on_exit(self, run, frees, kept):
         self._choices.on_exit(run, frees, kept)
 
