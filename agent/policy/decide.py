@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from agent.policy.attempts import advance_attempts
 from agent.policy.blocks import new_block, review_blocks
-from agent.policy.config import Policy
+from agent.policy.config import Mode, Policy
 from agent.policy.debts import open_debts, review_debts
 from agent.policy.forecast import MIN_GRACE_SECONDS, grace_seconds, seconds_left, seconds_to_stop
 from agent.policy.handover import adopt
@@ -115,12 +115,14 @@ def _attempt(victim: Workload, trigger: Trigger, may_stop: bool, snapshot: Snaps
 def _eviction(plan: Plan, snapshot: Snapshot, policy: Policy) -> Attempt:
     demand, (victim, *later) = plan.demand, plan.victims
     attempt = _attempt(victim, demand.trigger, may_stop(victim, demand, policy), snapshot, policy)
+    is_declared = policy.mode == Mode.HOST and victim.grace_seconds is not None
+    seconds = attempt.grace_seconds if is_declared else min(attempt.grace_seconds, demand.patience_seconds)
     return replace(
         attempt,
         limit=demand.limit.name,
         room_for=demand.room_for,
         later_keys=tuple(workload.key for workload in later),
-        grace_seconds=MIN_GRACE_SECONDS if demand.is_urgent else attempt.grace_seconds,
+        grace_seconds=MIN_GRACE_SECONDS if demand.is_urgent else seconds,
     )
 
 

@@ -1,5 +1,6 @@
 """A reason to evict, as data. Every trigger makes one, and the ranking, the plan and the check take any alike."""
 
+import math
 from dataclasses import dataclass
 
 from agent.policy.mapped import unshared_bytes
@@ -25,6 +26,7 @@ class Demand:
     is_precaution: bool = False
     can_wait: bool = False  # for as long as its victim could still stop in time
     is_urgent: bool = False  # the victim gets the shortest grace period
+    patience_seconds: float = math.inf  # the longest grace period, but for one that a config entry gives
     takes_sleep: bool = True  # if not, a server that may only be put to sleep is spared
 
     @property

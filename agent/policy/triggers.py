@@ -18,6 +18,8 @@ from agent.policy.workload import Role
 
 # The stall figure is a mean over a minute, so it takes that long to show what an eviction achieved.
 THRASHING_SETTLE_SECONDS = 60.0
+# A starved workload has crawled for longer than this before anybody goes, and crawls on while the victim stops.
+STARVED_SECONDS = 4.0
 # A culprit goes for what it did, not for what the others hold.
 _CULPRIT_WAIVES = GUARD | {Skip.FLOOR, Skip.WITHIN_REQUEST, Skip.NOT_RETURNED}
 
@@ -102,7 +104,7 @@ def _starved(snapshot: Snapshot, policy: Policy) -> Iterator[list[Demand]]:
         for limit in watched_limits(snapshot.memory, policy):
             missing = sum(peer.starved_bytes for peer in peers if held_bytes(peer, limit.name))
             if lacking := lacking_bytes(claimant, missing, limit, snapshot):
-                demand = Demand(Trigger.STARVED, limit, lacking, claimant=claimant)
+                demand = Demand(Trigger.STARVED, limit, lacking, claimant=claimant, patience_seconds=STARVED_SECONDS)
                 together.append(replace(demand, counts_mapped=True, is_precaution=True))
         if together:
             yield together

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.node.fill import fill_rate
+from agent.policy.config import Mode
 from agent.policy.decide import State, decide
 from agent.policy.forecast import grace_seconds
 from agent.policy.level import Level
@@ -148,10 +149,11 @@ def test_the_level_rises_at_once_and_drops_after_the_recovery_period(readings):
         assert state.pressure.level == max(level for _, level in history[start:])
 
 
-@given(workload, st.integers(0, TOTAL), st.floats(0, 1e4))
-def test_the_grace_period_is_never_zero_and_never_more_than_it_may_be(victim, available, rate):
-    grace = grace_seconds(victim, Memory((Limit(HOST, TOTAL, available, 0, rate),)), POLICY)
-    assert 1 <= grace <= 10
+@given(workload, st.integers(0, TOTAL), st.floats(0, 1e4), st.sampled_from(Mode))
+def test_the_grace_period_is_never_zero_and_never_more_than_it_may_be(victim, available, rate, mode):
+    grace = grace_seconds(victim, Memory((Limit(HOST, TOTAL, available, 0, rate),)), replace(POLICY, mode=mode))
+    has_an_entrys_period = mode == Mode.HOST and victim.grace_seconds
+    assert 1 <= grace <= max(10, has_an_entrys_period or 0)
     assert grace == 1 or (grace <= (victim.grace_seconds or 10) and grace * rate <= available)
 
 

@@ -35,6 +35,12 @@ def test_a_less_important_workload_goes_for_a_starved_one_though_memory_seems_pl
     assert (node.state.pressure.level, node.state.pressure.cause) == (Level.WARNING, "starved")
 
 
+@pytest.mark.parametrize(("mode", "own", "seconds"), [("host", None, 4), ("host", 120, 120), ("kubernetes", 30, 4)])
+def test_the_victim_gets_four_seconds_unless_its_entry_gives_a_period(mode, own, seconds):
+    node = Node(node_name="node" * (mode == "kubernetes"))
+    assert node.step(PROD, replace(BATCH, grace_seconds=own), memory=memory()).eviction.grace_seconds == seconds
+
+
 @pytest.mark.parametrize(
     ("running", "expected"),
     [
