@@ -25,7 +25,9 @@ class Disk:
                 return super().open(mode, *args, **options)
 
         calls = SimpleNamespace(**vars(os) | {"fsync": self._sync})
-        return {"agent.common.stored_file.Path": FaultyPath, "agent.common.stored_file.os": calls}
+        clock = SimpleNamespace(time=self._time.monotonic)  # it names a file that is set aside
+        replaced = {"Path": FaultyPath, "os": calls, "time": clock}
+        return {f"agent.common.stored_file.{name}": each for name, each in replaced.items()}
 
     def set_fault(self, fault):
         self.fault = fault

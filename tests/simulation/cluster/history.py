@@ -30,7 +30,7 @@ def settings_for(folder, **choices):
 class ClusterHistory(History):
     cannot_have = frozenset(
         {("trigger", "respawn"), ("trigger", "resume")}
-        | {("rung", name) for name in ("sleep", "pause", "unload", "supervisor", "terminate", "kill")}
+        | {("rung", name) for name in ("sleep", "pause", "unload", "supervisor", "terminate", "terminate_rest", "kill")}
     )
 
     def __init__(self, seed, folder):

@@ -14,7 +14,8 @@ def test_every_promise_holds_through_growth_churn_restarts_and_faults(tmp_path):
     coverage = coverage_of(ClusterHistory, range(300), tmp_path)
     # Promises that nothing puts to the test would hold too.
     assert not never_occurred(ClusterHistory, coverage)
-    expected = {("log", kind) for kind in set(Kind) - {Kind.RESPAWN_STOPPED, Kind.NOT_BACK, Kind.JOB_FAILED}}
+    not_modelled = {Kind.RESPAWN_STOPPED, Kind.NOT_BACK, Kind.JOB_FAILED, Kind.DROPPED, Kind.OUTSIDERS}
+    expected = {("log", kind) for kind in set(Kind) - not_modelled}
     expected |= {("fault", fault) for fault in FAULTS} | {("checked", check) for check in CHECKS}
     missing = (expected | {("stopped within", "45 s")}) - coverage.keys()
     assert not missing

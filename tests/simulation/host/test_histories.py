@@ -10,7 +10,8 @@ from tests.simulation.quick import coverage_of
 def test_every_promise_holds_through_every_trigger_rung_and_fault(tmp_path):
     coverage = coverage_of(HostHistory, range(250), tmp_path)
     assert not never_occurred(HostHistory, coverage)
-    expected = {("log", kind) for kind in set(Kind) - {Kind.UNHELD, Kind.JOB_FAILED, Kind.UNSURE}}
+    not_modelled = {Kind.UNHELD, Kind.JOB_FAILED, Kind.UNSURE, Kind.DROPPED, Kind.OUTSIDERS}
+    expected = {("log", kind) for kind in set(Kind) - not_modelled}
     expected |= {("stopped", what) for what in ("victim", "respawn", "remains")}
     expected |= {("checked", "plan of 1"), ("checked", "plan of 2"), ("stopped within", "20 s")}
     assert not expected - coverage.keys()
