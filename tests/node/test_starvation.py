@@ -91,7 +91,9 @@ def test_no_process_is_read_while_the_kernel_reclaims_nothing(watched):
     assert (watched.run(10, reclaimed=0), watched.listings) == ([0] * 10, 0)
 
 
-@pytest.mark.parametrize("file", ["vmstat", f"{os.getpid()}/stat", f"{os.getpid()}/status"])
+@pytest.mark.parametrize(
+    "file", ["vmstat", f"{os.getpid()}/stat", f"{os.getpid()}/status"], ids=lambda path: path.rpartition("/")[2]
+)
 def test_a_counter_that_cannot_be_read_starves_nobody(watched, file):
     assert watched.run(8)[-1]
     show_reclaimed(watched.kernel, 10_000)
