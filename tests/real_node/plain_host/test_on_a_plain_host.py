@@ -46,8 +46,8 @@ def spike(guest, mib=900):
 
 def evict_batch(guest, supervisor):
     state = start_batch(guest, supervisor)
-    if supervisor == "a user's systemd":
-        # Under emulation it takes seconds to answer root, more than the grace period that a fast fill leaves.
+    if "systemd" in supervisor:
+        # Under emulation it takes seconds to answer, more than the grace period that a fast fill leaves.
         spike(guest)
         until("the spike", lambda: int(guest.sh("grep MemAvailable /proc/meminfo").split()[1]) < 700 << 10)
         guest.restart_agent(SETTINGS | {"maxGracePeriod": "60s"})
@@ -178,6 +178,7 @@ def test_the_workstation_path_with_ollama(guest, supervisor):
     daemon = guest.workloads()["ollama"]["instance"]
 
     entries = [{"name": "embed", "match": {"model": "embed"}, "priority": "batch"}, SPIKE_ENTRY]
+    entries.append({"name": "chat", "match": {"model": "chat"}, "evictionProtection": True})
     guest.restart_agent(SETTINGS | {"workloads": entries})
     spike(guest)
     until("embed to be unloaded", lambda: guest.events("evicted") and "embed" not in guest.workloads())
