@@ -20,6 +20,7 @@ parser.add_argument("--worker", help="the arguments of a child that has a comman
 parser.add_argument("--foreign", action="store_true", help="another user's, as far as signals go")
 options = parser.parse_known_args()[0]
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background commands ignore it
 if options.stubborn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if options.worker:

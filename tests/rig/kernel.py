@@ -79,7 +79,10 @@ class Kernel:
             last_reader = os.open(meminfo, os.O_RDONLY | os.O_NONBLOCK)
             thread.join(5)
             os.close(last_reader)
-            self.memory(self.total / 2)
+            # A reader may be waiting at the last pipe, which nobody serves any more.
+            with open(os.open(meminfo, os.O_RDWR), "w") as pipe:
+                self.memory(self.total / 2)
+                pipe.write(self._meminfo(self.total / 2))
 
     def _meminfo(self, available, **lines):
         """What is in use is anonymous, unless other lines of meminfo say otherwise."""

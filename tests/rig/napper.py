@@ -4,7 +4,6 @@ import argparse
 import mmap
 import os
 import signal
-import time
 from pathlib import Path
 
 parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
@@ -12,16 +11,20 @@ parser.add_argument("--proc")
 parser.add_argument("--pid-file", type=Path)
 parser.add_argument("--lies", action="store_true")
 options = parser.parse_known_args()[0]
-held = []
+SIGNALS = {signal.SIGUSR1, signal.SIGUSR2}
 
 
-def wake(*_):
-    held[:] = held or [mmap.mmap(-1, 48 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)]
+def take():
+    return mmap.mmap(-1, 48 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
 
 
-signal.signal(signal.SIGUSR1, lambda *_: options.lies or held.clear())
-signal.signal(signal.SIGUSR2, wake)
-wake()
+# One at a time: a handler could be asked to sleep in the middle of its wake, and would end up awake.
+signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+held = take()
 options.pid_file.write_text(str(os.getpid()))
 os.symlink(f"/proc/{os.getpid()}", f"{options.proc}/{os.getpid()}")
-time.sleep(600)
+while True:
+    if signal.sigwait(SIGNALS) == signal.SIGUSR2:
+        held = held or take()
+    elif not options.lies:
+        held = None

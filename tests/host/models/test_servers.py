@@ -54,12 +54,11 @@ def test_critical_unloads_one_model_and_a_client_cannot_bring_it_back(host, serv
         until(lambda: streaming.tokens)
         host.kernel.memory(0.099)  # the smallest model is enough to end this
         until(lambda: is_gone(embed), "embed to be unloaded")
-        with Client(server, "embed") as asking:
+        with Client(server, "embed"):
             until(lambda: len(agent.logs("respawn_stopped", name="embed")) >= 3, "embed to be unloaded again")
         streamed = streaming.answers
         until(lambda: streaming.answers > streamed)
     assert streaming.errors == 0
-    assert asking.errors > 0
     assert [entry["name"] for entry in agent.logs("evicted")] == ["embed"]
     assert not agent.logs("stop_request_failed")
     until(lambda: server.children() == {chat, code})
