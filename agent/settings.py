@@ -320,8 +320,12 @@ class Settings(BaseSettings):
         return Mode.KUBERNETES if self.node_name else Mode.HOST
 
     @property
+    def chooses_victims(self) -> bool:
+        return self.eviction_enabled or self.dry_run
+
+    @property
     def learns_sizes(self) -> bool:
-        return self.learn_sizes and (self.eviction_enabled or self.dry_run)
+        return self.learn_sizes and self.chooses_victims
 
     @property
     def listen_address(self) -> str:
@@ -333,7 +337,7 @@ class Settings(BaseSettings):
 
     def policy(self) -> Policy:
         values = {field.name: getattr(self, field.name) for field in fields(Policy)}
-        chooses = self.eviction_enabled or self.dry_run
+        chooses = self.chooses_victims
         # In a cluster the backstop takes privileges, which only the chart's value grants.
         defaults = {"evict_ahead": chooses, "kernel_backstop": chooses and self.mode == Mode.HOST}
         values.update({name: default for name, default in defaults.items() if values[name] is None})

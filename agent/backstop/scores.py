@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from agent.node.files import read
-from agent.node.processes import UNREADABLE, origin_of, process_key
+from agent.node.processes import UNREADABLE, origin_of, pid_of, process_key
 
 
 def read_score(key: str, name: str) -> int | None:
@@ -48,22 +48,18 @@ def descendants(keys: Iterable[str]) -> dict[str, str]:
     parents = list(found)
     while parents:
         parent = parents.pop()
-        for child in children[_pid(parent)]:
+        for child in children[pid_of(parent)]:
             if child not in found:
                 found[child] = found[parent]
                 parents.append(child)
     return {key: ancestor for key, ancestor in found.items() if key != ancestor}
 
 
-def _pid(key: str) -> int:
-    return int(key.partition("@")[0])
-
-
 def _path(key: str, name: str) -> str:
-    return f"{psutil.PROCFS_PATH}/{_pid(key)}/{name}"
+    return f"{psutil.PROCFS_PATH}/{pid_of(key)}/{name}"
 
 
 def _is_still(key: str) -> bool:
     with suppress(*UNREADABLE):
-        return process_key(_pid(key), origin_of(_pid(key))) == key
+        return process_key(pid_of(key), origin_of(pid_of(key))) == key
     return False

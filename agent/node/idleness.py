@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agent.node.cgroups import Cgroups
 from agent.node.gpu.gpus import Gpus
 from agent.node.patient import PatientReader
-from agent.node.processes import UNREADABLE, Work, cpu_ns_of, work_of
+from agent.node.processes import UNREADABLE, Work, cpu_ns_of, pid_of, work_of
 from agent.policy.gpu import Gpu
 from agent.policy.workload import Workload
 
@@ -86,7 +86,7 @@ class Idleness:
         """Only those that have run since they were last read. Asking that takes no file."""
         before, self._processes, due = self._processes, {}, {}
         for key in keys:
-            pid, last = int(key.partition("@")[0]), before.get(key)
+            pid, last = pid_of(key), before.get(key)
             cpu_ns = cpu_ns_of(pid)
             if last and cpu_ns is not None and last.cpu_ns == cpu_ns and last.work and not last.work.is_waiting:
                 self._processes[key] = last

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from agent.common.quantity import KIB
 from agent.node.files import ReadError, Table, read
 from agent.node.patient import PatientReader
+from agent.node.processes import pid_of
 
 # The first two came with Linux 5.8. The others leave out what a cgroup's limit reclaims.
 _VMSTAT = Table("", "pgsteal_file pgsteal_anon pgsteal_kswapd pgsteal_direct", separator=" ")
@@ -37,13 +38,13 @@ class Paging:
 
     def major_faults(self, process_keys: Iterable[str]) -> dict[str, int]:
         """How often each has waited for a page from a disk or from swap. It leaves out those that cannot be read."""
-        keys = {_pid(key): key for key in process_keys}
+        keys = {pid_of(key): key for key in process_keys}
         counts = self._reader.read_each(self._major_faults, keys)
         return {keys[pid]: count for pid, count in counts.items() if count is not None}
 
     def pages(self, process_key: str) -> Pages | None:
         with suppress(ReadError):
-            if kib := _STATUS.read(f"{self._proc_root}/{_pid(process_key)}/status"):
+            if kib := _STATUS.read(f"{self._proc_root}/{pid_of(process_key)}/status"):
                 return Pages(kib["VmPTE"] * KIB * _ENTRIES_PER_TABLE, kib["VmRSS"] * KIB)
         return None
 
@@ -51,7 +52,3 @@ class Paging:
         with suppress(ReadError, IndexError, ValueError):
             return int((read(f"{self._proc_root}/{pid}/stat") or b"").rpartition(b")")[2].split(maxsplit=10)[9])
         return None
-
-
-def _pid(process_key: str) -> int:
-    return int(process_key.partition("@")[0])

@@ -97,6 +97,10 @@ def process_key(pid: int, origin: Origin) -> str:
     return f"{pid}@{origin.seconds_after_boot:.2f}"
 
 
+def pid_of(key: str) -> int:
+    return int(key.partition("@")[0])
+
+
 def cpu_ns_of(pid: int) -> int | None:
     """Its CPU time, from one system call that reads no file. None if it has gone, or /proc is another namespace's."""
     if not psutil.LINUX or psutil.PROCFS_PATH != "/proc":

@@ -12,13 +12,13 @@ from agent.common.errors import UserError
 from agent.host.signals import send
 from agent.host.trees import Tree
 from agent.node.files import read_raw
-from agent.node.processes import UNREADABLE, origin_of, process_key
+from agent.node.processes import UNREADABLE, origin_of, pid_of, process_key
 
 
 def process_of(key: str) -> psutil.Process | None:
     """None if it has exited."""
     with suppress(*UNREADABLE):
-        process = psutil.Process(int(key.partition("@")[0]))
+        process = psutil.Process(pid_of(key))
         origin = origin_of(process.pid)
         return process if process_key(process.pid, origin) == key and not origin.is_zombie else None
     return None
@@ -97,7 +97,7 @@ class _Signals:
                 send(processes[0], signal.SIGCONT)
 
     def wake_command(self, handle: str) -> tuple[str, ...]:
-        return ("kill", "-CONT", *(key.partition("@")[0] for key in reversed(handle.split()))) if handle else ()
+        return ("kill", "-CONT", *(str(pid_of(key)) for key in reversed(handle.split()))) if handle else ()
 
 
 def _send_each(processes: Iterable[psutil.Process], number: int) -> None:

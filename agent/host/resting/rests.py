@@ -10,7 +10,7 @@ from agent.host.resting.obstacles import why_no_commands, why_no_pause
 from agent.host.resting.sleeper import Sleeper
 from agent.host.trees import Tree
 from agent.host.undos import Undos
-from agent.node.processes import UNREADABLE, resident_of
+from agent.node.processes import UNREADABLE, pid_of, resident_of
 from agent.policy.config import Policy
 from agent.policy.fit import bytes_to_return
 from agent.policy.ledger import Ledger
@@ -180,5 +180,5 @@ def _is_at_rest(wake: StoredWake, kept_bytes: int, least_bytes: int | None) -> b
     if least_bytes is None and kept_bytes > wake.held_bytes / 2:
         return False
     if wake.rest == Rest.PAUSED:
-        return is_frozen(wake.handle) if wake.waker == FREEZER.name else is_stopped(int(wake.key.partition("@")[0]))
+        return is_frozen(wake.handle) if wake.waker == FREEZER.name else is_stopped(pid_of(wake.key))
     return least_bytes is None or kept_bytes - least_bytes <= WOKEN_SHARE * (wake.held_bytes - least_bytes)

@@ -11,7 +11,7 @@ from agent.node.files import ReadError
 from agent.node.numa.nodes import Nodes, parse_nodes
 from agent.node.numa.pages import Pages, allowed_nodes, pages_of_cgroup, pages_of_process
 from agent.node.patient import PatientReader
-from agent.node.processes import LONGEST_UNSEEN_SECONDS
+from agent.node.processes import LONGEST_UNSEEN_SECONDS, pid_of
 from agent.policy.snapshot import LimitKind, Memory, UnreadableLimit
 from agent.policy.workload import NumaShare, Workload
 
@@ -115,7 +115,7 @@ class NumaWatch:
     def _read_bindings(self, keys: list[str], now: float) -> None:
         """A process is bound as it starts or soon after, so each is read again only as its age doubles."""
         self._bindings = known = {key: self._bindings[key] for key in keys if key in self._bindings}
-        due = {_pid(key): key for key in keys if key not in known or now >= known[key].good_until}
+        due = {pid_of(key): key for key in keys if key not in known or now >= known[key].good_until}
         found = self._binding_reader.read_each(
             lambda pid: allowed_nodes(f"{self._proc_root}/{pid}", self._nodes.all), due
         )
@@ -130,7 +130,7 @@ class NumaWatch:
         is_unmoved = last and abs(workload.resident_bytes - last.resident_bytes) <= MOVED_SHARE * last.resident_bytes
         if last and is_unmoved and now - last.at < RECOUNT_SECONDS:
             return last
-        found = self._page_reader.read_each(lambda pid: pages_of_process(f"{self._proc_root}/{pid}"), map(_pid, keys))
+        found = self._page_reader.read_each(lambda pid: pages_of_process(f"{self._proc_root}/{pid}"), map(pid_of, keys))
         if last and len(found) < len(keys):
             return last
         own = sum((pages.own for pages in found.values()), Counter[int]())
@@ -157,7 +157,3 @@ def _outline(shares: Mapping[str, Iterable[NumaShare]]) -> set[tuple[str, str, b
 
 def _bound_to(workloads: Iterable[Workload]) -> set[str]:
     return {share.limit for workload in workloads for share in workload.numa if share.is_bound}
-
-
-def _pid(key: str) -> int:
-    return int(key.partition("@")[0])
